@@ -1,0 +1,75 @@
+"""The two sides of the Bohnenblust-Hille inequality, ‖c‖ₚ ≤ K·sup|P| with p = 2m/(m + 1).
+
+Each function takes one polynomial, `[terms]`, or a column for each of several.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from bhreg.basis import Basis
+from bhreg.polynomial import as_coeffs, evaluate
+
+EPS = 1e-12  # added to the supremum of coefficients whose largest is 1, so it is relative
+
+
+def bound(degree: int, support: int, *, constant: float = 2.0) -> float:
+    """Khat = A_M^(M/m) · m^((M² − 1)/2m), for degree m, support M and `constant` A_M."""
+    for name, value in {"degree": degree, "support": support, "constant": constant}.items():
+        if not isinstance(value, jax.core.Tracer) and not value > 0:
+            raise ValueError(f"{name} must be positive, got {value}")
+    return constant ** (support / degree) * degree ** ((support**2 - 1) / (2 * degree))
+
+
+def probe_penalty(
+    coeffs: Float[ArrayLike, "terms *outputs"],
+    angles: Float[ArrayLike, "probes n"],
+    basis: Basis,
+    *,
+    constant: float = 2.0,
+    safety: float = 1.0,
+) -> Float[Array, ""]:
+    """softplus(‖c‖ₚ / maxᵣ|P(exp(iθᵣ))| − q·Khat)², averaged over the outputs.
+
+    Args:
+        coeffs: c.
+        angles: θ, in radians.
+        basis: the monomials, which give m and M.
+        constant: A_M.
+        safety: q, a multiplier on Khat.
+    """
+    unit = rescale(as_coeffs(coeffs, basis))
+    ratio = coefficient_norm(unit, basis.degree) / (probe_supremum(unit, angles, basis) + EPS)
+    return excess(ratio, basis, constant, safety).mean()
+
+
+def excess(ratio: Array, basis: Basis, constant: float, safety: float) -> Array:
+    """softplus(ratio − q·Khat)²."""
+    khat = bound(basis.degree, basis.support, constant=constant)
+    return jax.nn.softplus(ratio - safety * khat) ** 2
+
+
+def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Array, "*outputs"]:
+    """maxᵣ|P(exp(iθᵣ))|, which is at most the supremum on the torus."""
+    angles = jnp.asarray(angles, coeffs.dtype)
+    if angles.ndim != 2 or angles.shape[1] != basis.n or not len(angles):
+        raise ValueError(f"angles must have shape [probes, {basis.n}], got {angles.shape}")
+    values = jax.vmap(lambda theta: evaluate(coeffs, jnp.exp(1j * theta), basis))(angles)
+    return root((values.real**2 + values.imag**2).max(0), 2)
+
+
+def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
+    """‖c‖ₚ with p = 2m/(m + 1), of coefficients from `rescale`."""
+    p = 2 * degree / (degree + 1)
+    return root((jnp.abs(unit) ** p).sum(0), p)
+
+
+def rescale(coeffs: Array) -> Array:
+    """c/max|c|: its powers neither underflow nor overflow, and a ratio of norms is unchanged."""
+    largest = jax.lax.stop_gradient(jnp.abs(coeffs).max(0, keepdims=True))
+    return coeffs / jnp.where(largest > 0, largest, 1)
+
+
+def root(x: Array, p: float) -> Array:
+    """x^(1/p), with a gradient of 0 and not infinity at x = 0."""
+    return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** (1 / p))

@@ -1,0 +1,41 @@
+"""How much a vector is concentrated in a few coordinates."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+
+def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"]:
+    """The share of ‖x‖² in the `b` largest entries, or 0 for a blank `x`."""
+    squares = _rescale(x) ** 2
+    if not 1 <= b <= squares.shape[-1]:
+        raise ValueError(f"b must be between 1 and the width of x, {squares.shape[-1]}, got {b}")
+    return jax.lax.top_k(squares, b)[0].sum(-1) / _energy(squares)
+
+
+def bulk_error(x: Float[ArrayLike, "*batch n"], order: int) -> Float[Array, "*batch"]:
+    """q_N = N^(−(p−1)/2)·(mean |uᵢ|³)^p, with u = √N·x/‖x‖ and p = `order`.
+
+    It is N^(−(p−1)/2) for a flat x, and 1 for an x spread evenly over N^(1/p) coordinates.
+    """
+    if order < 1:
+        raise ValueError(f"order must be at least 1, got {order}")
+    unit = _rescale(x)
+    n = unit.shape[-1]
+    third_moment = n**0.5 * (jnp.abs(unit) ** 3).sum(-1) / _energy(unit**2) ** 1.5
+    return n ** ((1 - order) / 2) * third_moment**order
+
+
+def _rescale(x: ArrayLike) -> Array:
+    """x/‖x‖∞, whose squares cannot all underflow. An added ε would bias small vectors."""
+    x = jnp.asarray(x)
+    if not x.ndim:
+        raise ValueError("x must have shape [..., n], got a scalar")
+    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    largest = jax.lax.stop_gradient(jnp.abs(x).max(-1, keepdims=True))
+    return x / jnp.where(largest > 0, largest, 1)
+
+
+def _energy(squares: Array) -> Array:
+    total = squares.sum(-1)
+    return jnp.where(total == 0, 1, total)

@@ -1,0 +1,1 @@
+"""What a training run needs: configs, data, models, checkpoints and metrics."""

@@ -1,0 +1,14 @@
+"""The installed `reglab` command: runs train.py as a script."""
+
+import runpy
+
+from reglab import cli
+
+
+def main() -> None:
+    cli.parse()  # answers --help before JAX is imported
+    runpy.run_path(str(cli.HOME / "train.py"), run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The command line. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from reglab.errors import UsageError, suggest
+
+# A wheel keeps train.py and configs inside the package; a checkout keeps them beside it.
+_PACKAGE = Path(__file__).parent
+HOME = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((HOME / "configs").glob("*.yaml"))}
+
+
+def find_config(name: str, folder: Path = Path()) -> Path:
+    """The file `name` in `folder`, or else the shipped config of that name."""
+    path, shipped = folder / Path(name).expanduser(), shipped_configs()
+    if path.is_file():
+        return path
+    if name in shipped:
+        return shipped[name]
+    raise UsageError(f"there is no config file {path}; for a shipped one, {suggest(name, shipped)}")
+
+
+def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
+    listing = "\n".join(
+        f"  {name:<12}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}"
+        for name, path in shipped_configs().items()
+    )
+    parser = argparse.ArgumentParser(
+        description="Train the model that CONFIG describes. The same command resumes the run.",
+        epilog=f"shipped configs:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a shipped config's name")
+    parser.add_argument(
+        "overrides",
+        metavar="key=value",
+        nargs="*",
+        default=[],
+        help="such as steps=2000, data.path=mnist/ or model.1.weight=0",
+    )
+    return parser.parse_args(argv)

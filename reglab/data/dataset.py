@@ -1,0 +1,124 @@
+"""Splits, scales and orders the examples of a source."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from reglab.data import embedded, files, scaling, tasks
+from reglab.data.config import DataConfig
+from reglab.data.scaling import Scaling
+from reglab.data.source import Source
+from reglab.digest import sha256
+from reglab.errors import UsageError
+
+TEACHER, SPLIT, ORDER = range(3)  # independent random streams from one seed
+
+
+class Examples(NamedTuple):
+    """Every split in one pair of arrays, which stay on the device.
+
+    Bytes stay bytes, a quarter of their size as floats, and are scaled batch by batch.
+    """
+
+    x: Any
+    y: Any
+    scaling: Scaling
+
+    def take(self, rows: Int[Array, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
+        x = self.x[rows].astype(np.float32)
+        return (x - self.scaling.mean) * (1 / self.scaling.std), self.y[rows]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Examples, and the rows of the `train`, `validation` and `test` splits."""
+
+    name: str
+    examples: Examples
+    splits: dict[str, Int[np.ndarray, " rows"]]
+    scaling: Scaling
+    task: tasks.Task
+    sha256: str
+    seed: int
+
+    @property
+    def inputs(self) -> int:
+        return self.examples.x.shape[1]
+
+    def train_batches(self, start: int, stop: int, size: int) -> Int[np.ndarray, "steps size"]:
+        """The rows of steps `start` to `stop`. Each epoch is a new shuffle, and none drops a row.
+
+        They depend on the seed and the step alone, so a run's position in the data is its step.
+        """
+        rows = self.splits["train"]
+        epochs = range(start * size // len(rows), (stop * size - 1) // len(rows) + 1)
+        order = np.concatenate([_shuffle(self.seed, epoch, len(rows)) for epoch in epochs])
+        skip = start * size % len(rows)
+        return rows[order[skip : skip + (stop - start) * size]].reshape(-1, size)
+
+    def eval_batches(
+        self, split: str, size: int, group: int
+    ) -> Iterator[Int[np.ndarray, "batches size"]]:
+        """Each row of `split` once, `group` batches at a time. The last batch is padded with −1."""
+        rows = self.splits[split]
+        batches = np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size)
+        return (batches[start : start + group] for start in range(0, len(batches), group))
+
+
+def load(config: DataConfig, seed: int) -> Dataset:
+    source = _source(config, seed)
+    mode = source.standardize if config.standardize == "auto" else config.standardize
+    splits = _split(source, config.validation, seed)
+    train = splits["train"]
+
+    task: tasks.Task
+    if tasks.infer(source, source.task if config.task == "auto" else config.task) == "regression":
+        targets = source.y_train[train]
+        task = tasks.Regression(scaling.fit(targets, "none" if mode == "none" else "columns"))
+    else:
+        task = tasks.classification(source)
+    y = np.concatenate([task.encode(source.y_train), task.encode(source.y_test)])
+
+    inputs = scaling.fit(source.x_train[train], mode)
+    parts = source.x_train, source.x_test
+    if all(part.dtype == np.uint8 for part in parts):
+        examples = Examples(np.concatenate([p.reshape(len(p), -1) for p in parts]), y, inputs)
+    else:
+        x = np.concatenate([inputs.apply(part) for part in parts])
+        examples = Examples(x, y, Scaling.identity(x.shape[1]))
+    digest = sha256([source.x_train, source.y_train, source.x_test, source.y_test])
+    return Dataset(source.name, examples, splits, inputs, task, digest, seed)
+
+
+def _source(config: DataConfig, seed: int) -> Source:
+    if config.path:
+        return files.read(config.path)
+    if config.name == "digits":
+        return embedded.digits()
+    if config.name == "teacher":
+        return embedded.teacher(config.teacher, np.random.default_rng([TEACHER, seed]))
+    from reglab.data import catalog  # TFDS is slow to import
+
+    return catalog.load(config)
+
+
+def _split(source: Source, validation: float, seed: int) -> dict[str, np.ndarray]:
+    count = len(source.x_train)
+    held = round(validation * count if validation < 1 else validation)
+    if held >= count:
+        raise UsageError(f"data.validation leaves none of the {count} examples to train on")
+    order = np.random.default_rng([SPLIT, seed]).permutation(count)
+    return {
+        "train": np.sort(order[held:]),
+        "validation": np.sort(order[:held]),
+        "test": count + np.arange(len(source.x_test)),
+    }
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffle(seed: int, epoch: int, count: int) -> Int[np.ndarray, " count"]:
+    return np.random.default_rng([ORDER, seed, epoch]).permutation(count)

@@ -1,0 +1,45 @@
+"""Data that needs no download."""
+
+import numpy as np
+
+import bhreg
+from reglab.data.config import TeacherConfig
+from reglab.data.source import Source
+from reglab.errors import UsageError
+
+
+def digits() -> Source:
+    """scikit-learn's 1,797 8×8 digits, with the same stratified fifth as the test set in every run."""
+    from sklearn import datasets, model_selection  # slow to import, and most runs do without
+
+    bunch = datasets.load_digits()
+    x_train, x_test, y_train, y_test = model_selection.train_test_split(
+        bunch.images.astype(np.uint8),
+        bunch.target,
+        test_size=0.2,
+        stratify=bunch.target,
+        random_state=0,
+    )
+    return Source("digits", x_train, y_train, x_test, y_test, "classification")
+
+
+def teacher(config: TeacherConfig, rng: np.random.Generator) -> Source:
+    """A random sparse homogeneous polynomial of variance 1. Only the training targets have noise."""
+    try:
+        terms = bhreg.full_basis(config.variables, config.degree, config.support).exponents()
+    except ValueError as error:
+        raise UsageError(f"data.teacher: {error}") from error
+    if config.terms > len(terms):
+        raise UsageError(f"data.teacher.terms is {config.terms}, but only {len(terms)} terms exist")
+    alpha = rng.choice(terms, config.terms, replace=False)
+    coeffs = rng.choice([-1, 1], config.terms) * rng.uniform(0.5, 1.5, config.terms)
+
+    def draw(size: int) -> tuple[np.ndarray, np.ndarray]:
+        h = rng.uniform(-1, 1, (size, config.variables))
+        h /= np.abs(h).max(1, keepdims=True)
+        return h, sum(c * (h**powers).prod(1) for c, powers in zip(coeffs, alpha, strict=True))
+
+    scale = draw(20_000)[1].std() or 1.0
+    (x_train, y_train), (x_test, y_test) = draw(config.train_size), draw(config.test_size)
+    y_train = y_train / scale + rng.normal(0, config.noise, config.train_size)
+    return Source("teacher", x_train, y_train, x_test, y_test / scale, "regression", "none")

@@ -1,0 +1,71 @@
+"""What the user sees: an opening line, a progress bar or plain lines, and a closing table."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from reglab.config import Config
+from reglab.data import Dataset
+from reglab.metrics import Row
+
+HEADLINES = ("loss", "accuracy", "mse", "validation_accuracy", "validation_mse")
+
+
+def opening(config: Config, data: Dataset, step: int) -> None:
+    sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
+    print(f"{data.name}: {sizes}; {data.inputs:,} inputs; {data.task}")
+    action = f"Resuming at step {step:,} of" if step else "Training for"
+    devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    print(f"{action} {config.steps:,} steps on {devices}", flush=True)
+    if (horizon := config.optimizer.horizon or 0) < config.steps:
+        print(f"The learning rate keeps its final value from step {horizon:,} on", flush=True)
+
+
+@contextlib.contextmanager
+def progress_bar(start: int, total: int) -> Iterator[Callable[[int, Row], None]]:
+    """Yields a function to call with each step reached, and its row of metrics if it has one."""
+    latest: Row = {}
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=None),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.description}"),
+    )
+    task = bar.add_task("compiling", total=total, completed=start)
+
+    def draw(step: int, row: Row) -> None:
+        latest.update(row)
+        bar.update(task, completed=step, description=_line(latest).replace("validation", "val"))
+
+    def write(step: int, row: Row) -> None:
+        if row:
+            print(f"step {step}/{total}  {_line(row)}", flush=True)
+
+    if sys.stdout.isatty():
+        with bar:
+            yield draw
+    else:
+        yield write
+
+
+def closing(config: Config, summary: dict[str, Any]) -> None:
+    splits = [split for split in ("validation", "test") if f"{split}_loss" in summary]
+    table = Table("", *splits, box=box.SIMPLE_HEAD)
+    names = [key.removeprefix("test_") for key in summary if key.startswith("test_")]
+    for name in sorted(names, key=lambda name: "/" in name):
+        table.add_row(name, *(f"{summary[f'{split}_{name}']:.4g}" for split in splits))
+    Console().print(table)
+    print(
+        f"Finished {summary['step']:,} steps at {summary['step_ms']:.2f} ms each, with "
+        f"{summary['parameters']:,} parameters. The run is in {config.workdir}"
+    )
+
+
+def _line(row: Row) -> str:
+    return "  ".join(f"{name} {row[name]:.4g}" for name in HEADLINES if name in row)

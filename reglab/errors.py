@@ -1,0 +1,23 @@
+"""The failures that the command reports in a sentence, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RunError(Exception):
+    """A run that could not go on."""
+
+    exit_code = 1
+
+
+class UsageError(RunError):
+    """A mistake in the command, the config or the data."""
+
+    exit_code = 2
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The nearest choice as a question, or else all of them."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(word), choices, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"

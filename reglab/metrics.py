@@ -1,0 +1,76 @@
+"""Gathers each step's metrics into rows, and writes them to metrics.jsonl and TensorBoard."""
+
+import dataclasses
+import json
+import statistics
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from tensorboardX import SummaryWriter
+
+from reglab.errors import RunError
+
+Steps = dict[str, Float[np.ndarray, " steps"]]
+Row = dict[str, float]
+TIMED_CALLS = 1000
+
+
+@dataclasses.dataclass
+class Tally:
+    """What the host has gathered since the last row. A checkpoint keeps it."""
+
+    steps: int = 0
+    sums: Row = dataclasses.field(default_factory=dict)
+    step_times: list[float] = dataclasses.field(default_factory=list)
+
+    def add(self, metrics: Steps, seconds: float) -> None:
+        count = len(metrics["loss"])
+        self.steps += count
+        self.step_times = [*self.step_times, seconds / count][-TIMED_CALLS:]
+        for name, values in metrics.items():
+            self.sums[name] = self.sums.get(name, 0.0) + float(values.sum(dtype=np.float64))
+
+    def pop_means(self) -> Row:
+        means = {name: total / self.steps for name, total in self.sums.items()}
+        self.steps, self.sums = 0, {}
+        return means
+
+    def step_ms(self) -> float:
+        return 1000 * statistics.median(self.step_times)
+
+
+def check_finite(metrics: Steps, start: int) -> None:
+    """Stops the run at the first step with a non-finite term. The metrics follow step `start`."""
+    terms = ["task_loss", *(n for n in metrics if n.endswith("/penalty")), "loss", "grad_norm"]
+    for offset, term in np.argwhere(~np.isfinite([metrics[name] for name in terms]).T)[:1]:
+        raise RunError(
+            f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; earlier "
+            "checkpoints are kept. A lower optimizer.lr or an optimizer.clip_norm may help"
+        )
+
+
+class MetricsLog:
+    """Continues the logs in `folder` from `step`, dropping any rows written after it."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self._file = (folder / "metrics.jsonl").open("a+b")
+        self._file.seek(0)
+        kept = 0
+        for line in self._file:
+            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                break
+            kept += len(line)
+        self._file.truncate(kept)
+        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+
+    def write(self, step: int, row: Row) -> None:
+        self._file.write(json.dumps({"step": step} | row).encode() + b"\n")
+        self._file.flush()
+        for name, value in row.items():
+            self._events.add_scalar(name, value, step)
+        self._events.flush()
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()

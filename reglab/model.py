@@ -1,0 +1,147 @@
+"""A list of blocks, as one function with its penalties."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reglab.blocks import Block, Penalized
+from reglab.errors import UsageError
+
+
+class Variables(NamedTuple):
+    """An entry for each block, in each of three lists."""
+
+    params: list[Any]
+    constants: list[Any]  # drawn once and never trained, such as frames and counts
+    penalty_states: list[Any]
+
+
+class Penalty(NamedTuple):
+    """One block's unweighted penalty."""
+
+    method: str
+    value: Float[Array, ""]
+    info: Any
+
+
+class Model:
+    """Maps `[..., inputs]` to `[..., targets]`.
+
+    In training a block may put new axes in front, such as one for its frames. The blocks after it
+    treat them as batch axes, and the loss is averaged over them.
+    """
+
+    def __init__(self, blocks: Sequence[Block], inputs: int, targets: int) -> None:
+        self.blocks, self.inputs = blocks, inputs
+        self.layers: list[nn.Module] = []
+        width = inputs
+        for index, block in enumerate(blocks):
+            with self._blame(index):
+                self.layers.append(block.build(width, targets))
+            width = getattr(self.layers[-1], "features", width)
+        if width != targets:
+            raise UsageError(
+                f"model.{len(blocks) - 1} gives {width} outputs, but the data needs {targets}: "
+                "end the model with a block that omits features, such as {type: dense}"
+            )
+        self.penalized = {
+            index: block
+            for index, block in enumerate(blocks)
+            if isinstance(block, Penalized) and block.penalty is not None
+        }
+
+    def init(self, key: PRNGKeyArray) -> Variables:
+        """New variables. Every penalty's state starts as zeros."""
+        variables = Variables([], [], [None] * len(self.layers))
+        x = blank = jnp.zeros((1, self.inputs))
+        for index, layer in enumerate(self.layers):
+            with self._blame(index):
+                x, collections = layer.init_with_output(jax.random.fold_in(key, index), x)
+            variables.params.append(collections.get("params", {}))
+            variables.constants.append(collections.get("constants", {}))
+
+        def states() -> dict[int, Any]:
+            activations = self.activations(variables, blank)
+            penalties = self.penalties(variables, activations, lambda y: y.sum(-1), key)
+            return {index: penalty.info.state for index, penalty in penalties.items()}
+
+        for index, state in jax.eval_shape(states).items():
+            variables.penalty_states[index] = jax.tree.map(jnp.zeros_like, state)
+        return variables
+
+    def activations(
+        self, variables: Variables, x: Array, *, train: bool = False, start: int = 0
+    ) -> list[Array]:
+        """The input of each block from `start` on, and then the model's output."""
+        activations = [x]
+        for index, block in list(enumerate(self.blocks))[start:]:
+            x = block.activate(block.call(self._bind(variables, index), x, train=train))
+            activations.append(x)
+        return activations
+
+    def penalties(
+        self,
+        variables: Variables,
+        activations: list[Array],
+        loss: Callable[[Array], Array],
+        key: PRNGKeyArray,
+        *,
+        train: bool = False,
+        axis_name: Hashable | None = None,
+    ) -> dict[int, Penalty]:
+        """The penalty of each block that has one. `loss` maps the model's output to losses."""
+
+        def loss_after(index: int, y: Array) -> Array:
+            x = self.blocks[index].activate(y)
+            losses = loss(self.activations(variables, x, train=train, start=index + 1)[-1])
+            return losses.reshape(-1, *y.shape[:-1]).mean(0)
+
+        penalties = {}
+        for index, block in self.penalized.items():
+            with self._blame(index):
+                value, info = block.penalize(
+                    self._bind(variables, index),
+                    activations[index],
+                    task_loss=functools.partial(loss_after, index),
+                    key=jax.random.fold_in(key, index),
+                    state=variables.penalty_states[index],
+                    axis_name=axis_name,
+                )
+            penalties[index] = Penalty(block.method, value, info)
+        return penalties
+
+    def _bind(self, variables: Variables, index: int) -> nn.Module:
+        collections = {"params": variables.params[index], "constants": variables.constants[index]}
+        return self.layers[index].bind(collections)
+
+    @contextlib.contextmanager
+    def _blame(self, index: int) -> Iterator[None]:
+        """Names the block whose settings a method refused."""
+        try:
+            yield
+        except ValueError as error:
+            raise UsageError(f"model.{index} ({self.blocks[index].type}): {error}") from error
+
+
+def penalty_totals(penalties: dict[int, Penalty]) -> dict[str, Array]:
+    """`method/penalty`: the unweighted penalties, summed over each method's blocks."""
+    totals: dict[str, Any] = {}
+    for method, value, _ in penalties.values():
+        totals[f"{method}/penalty"] = totals.get(f"{method}/penalty", 0) + value
+    return totals
+
+
+def diagnostics(penalties: dict[int, Penalty]) -> dict[str, Array]:
+    """`method/name`: each diagnostic, as a scalar or for each example, averaged over the blocks."""
+    groups: dict[str, list[Array]] = {}
+    for method, _, info in penalties.values():
+        for name, value in info._asdict().items():
+            if name != "state" and value is not None:
+                groups.setdefault(f"{method}/{name}", []).append(value.mean(range(value.ndim - 1)))
+    return {name: jnp.stack(values).mean(0) for name, values in groups.items()}
