@@ -45,7 +45,7 @@ class Fixed(NamedTuple):
 def composed_loss(
     params: Any, model: Model, task: Task, state: State, fixed: Fixed, rows: Int[Array, " batch"]
 ) -> tuple[Array, tuple[Metrics, list[Any]]]:
-    """The task loss plus each block's weighted penalty; also the metrics and next penalty states."""
+    """The task loss plus each block's weighted penalty, with the metrics and next states."""
     variables = state.variables._replace(params=params)
     x, y = fixed.examples.take(rows)
     losses = functools.partial(task.loss, y=y)
@@ -137,7 +137,7 @@ class Trainer:
             return State(jnp.int32(0), variables, optimizer.init(variables.params))
 
         init_key, step_key = jax.random.split(jax.random.key(config.seed))
-        weights = {index: np.float32(block.weight) for index, block in model.penalized.items()}
+        weights = {index: jnp.float32(block.weight) for index, block in model.penalized.items()}
         everywhere = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), AXIS), jax.P())
         self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), everywhere)
         self.state = jax.device_put(workdir.restore(initial_state(init_key)), everywhere)

@@ -46,12 +46,21 @@ def evaluate(
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
     """h/‖h‖∞ for each example. A blank example stays blank, with a finite gradient."""
     h = jnp.asarray(h)
-    largest = jnp.abs(h).max(-1, keepdims=True)
-    return h / jnp.where(largest > 0, largest, 1)
+    scale = largest(jnp.abs(h), -1)
+    return h / jnp.where(scale > 0, scale, 1)
+
+
+def largest(x: Array, axis: int) -> Array:
+    """`x.max(axis, keepdims=True)`, with a gradient that goes by position.
+
+    The gradient of `max` looks for entries equal to the result. XLA may compute `x` twice with
+    different rounding, and then it finds none and returns NaN.
+    """
+    return jnp.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
 
 
 def as_coeffs(coeffs: ArrayLike, basis: Basis) -> Array:
-    """Checks `coeffs` against the basis, and widens them: bfloat16 phases err by several percent."""
+    """Checks `coeffs` against the basis, and widens them: bfloat16 phases are too coarse."""
     coeffs = jnp.asarray(coeffs)
     if coeffs.ndim not in (1, 2) or len(coeffs) != len(basis):
         raise ValueError(

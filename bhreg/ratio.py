@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs, evaluate
+from bhreg.polynomial import as_coeffs, evaluate, largest
 
 EPS = 1e-12  # added to the supremum of coefficients whose largest is 1, so it is relative
 
@@ -55,7 +55,7 @@ def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Arra
     if angles.ndim != 2 or angles.shape[1] != basis.n or not len(angles):
         raise ValueError(f"angles must have shape [probes, {basis.n}], got {angles.shape}")
     values = jax.vmap(lambda theta: evaluate(coeffs, jnp.exp(1j * theta), basis))(angles)
-    return root((values.real**2 + values.imag**2).max(0), 2)
+    return root(largest(values.real**2 + values.imag**2, 0)[0], 2)
 
 
 def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
@@ -66,8 +66,8 @@ def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
 
 def rescale(coeffs: Array) -> Array:
     """c/max|c|: its powers neither underflow nor overflow, and a ratio of norms is unchanged."""
-    largest = jax.lax.stop_gradient(jnp.abs(coeffs).max(0, keepdims=True))
-    return coeffs / jnp.where(largest > 0, largest, 1)
+    scale = jax.lax.stop_gradient(jnp.abs(coeffs).max(0, keepdims=True))
+    return coeffs / jnp.where(scale > 0, scale, 1)
 
 
 def root(x: Array, p: float) -> Array:

@@ -30,7 +30,7 @@ class Spec:
     """
 
     supremum: Literal["expected", "probes"] = "expected"
-    ridge: float = 0.1
+    ridge: float = 1.0
     probes: int = 64
     constant: float = 2.0
     safety: float = 1.0

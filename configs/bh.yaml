@@ -3,4 +3,4 @@ base: mlp.yaml
 model:
   - {type: dense, features: 256, activation: relu}
   - {type: dense, features: 16}
-  - {type: polynomial, degree: 8, support: 2, weight: 0.003}
+  - {type: polynomial, degree: 8, support: 2, weight: 0.001}

@@ -6,4 +6,4 @@ model:
   - {type: frames, layer: tt, rank: 8, count: 4, activation: relu, weight: 0.1}
   - {type: poisson, features: 512, atoms: 128, active: 4, weight: 0.01}
   - {type: dense, features: 16}
-  - {type: polynomial, degree: 8, support: 2, weight: 0.003}
+  - {type: polynomial, degree: 8, support: 2, weight: 0.001}

@@ -48,7 +48,7 @@ class FrameAverage(nn.Module):
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`frames.penalty` with this layer's parameters, frames and spec."""
         layer, variables = self.layer.unbind()
-        frames = self.get_variable("constants", "frames")
+        frames = self.variables["constants"]["frames"]
         return regularizer.penalty(
             variables.get("params", {}), x, self.spec, layer=layer, frames=frames, **keywords
         )

@@ -4,6 +4,7 @@ The fast forms are a total less each atom's own term. In float32 that cancels ba
 coefficient dominates, so the largest is always summed apart from the rest.
 """
 
+import itertools
 import math
 
 import jax
@@ -94,7 +95,8 @@ def _elementary(a: Array, xi: Array, order: int) -> Array:
 
     def include(sums: list[Array], atom: tuple[Array, Array]) -> tuple[list[Array], None]:
         term = jnp.tensordot(*atom, axes=0)
-        return [e + term * lower for e, lower in zip(sums, [1, *sums], strict=False)], None
+        higher = [e + term * lower for lower, e in itertools.pairwise(sums)]
+        return [sums[0] + term, *higher], None
 
     zeros = [jnp.zeros_like(project(a, xi))] * order
     return jax.lax.scan(include, zeros, (jnp.moveaxis(a, -1, 0), xi.T))[0][-1]

@@ -42,7 +42,7 @@ class PoissonFeatures(nn.Module):
         self, h: Float[Array, "*batch n"], **keywords: Any
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`poissonrf.penalty` with this layer's parameters, counts, rates and spec."""
-        params, xi = self.variables["params"], self.get_variable("constants", "xi")
+        params, xi = self.variables["params"], self.variables["constants"]["xi"]
         rates = np.asarray(self.rates)
         return regularizer.penalty(params, h, self.spec, xi=xi, rates=rates, **keywords)
 

@@ -1,4 +1,4 @@
-"""The blocks that a model is listed from. This is the one place where a method meets the trainer."""
+"""The blocks that a model is listed from: the one place where a method meets the trainer."""
 
 import abc
 from collections.abc import Callable
@@ -112,7 +112,7 @@ class Polynomial(Penalized, Projection):
     support: PositiveInt = 2
     lower_degrees: bool = True
     normalize: bool = True
-    weight: NonNegativeFloat = 0.003
+    weight: NonNegativeFloat = 0.001
     penalty: Annotated[bhreg.Spec | None, from_presets(bhreg.PRESETS)] = bhreg.Spec()
 
     def build(self, inputs: int, targets: int) -> nn.Module:

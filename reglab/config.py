@@ -33,7 +33,7 @@ class Config(Section):
         return self
 
     def with_horizon(self, steps: int) -> Self:
-        """This config, with the learning-rate schedule ending at `steps` unless it has its own end."""
+        """This config, with its schedule ending at `steps` unless it has an end of its own."""
         optimizer = self.optimizer.model_copy(update={"horizon": self.optimizer.horizon or steps})
         return self.model_copy(update={"optimizer": optimizer})
 

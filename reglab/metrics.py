@@ -45,8 +45,8 @@ def check_finite(metrics: Steps, start: int) -> None:
     terms = ["task_loss", *(n for n in metrics if n.endswith("/penalty")), "loss", "grad_norm"]
     for offset, term in np.argwhere(~np.isfinite([metrics[name] for name in terms]).T)[:1]:
         raise RunError(
-            f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; earlier "
-            "checkpoints are kept. A lower optimizer.lr or an optimizer.clip_norm may help"
+            f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; "
+            "earlier checkpoints are kept. A lower optimizer.lr or an optimizer.clip_norm may help"
         )
 
 

@@ -49,7 +49,7 @@ class OptimizerConfig(Section):
         return self
 
     def learning_rate(self) -> optax.Schedule:
-        """A linear warm-up to `lr`, then a decay that reaches `final_fraction` of it at `horizon`."""
+        """A linear warm-up to `lr`, then a decay to `final_fraction` of it at `horizon`."""
         assert self.horizon is not None, "see Config.with_horizon"
         steps, final = max(self.horizon - self.warmup_steps, 1), self.final_fraction
         decay = {
@@ -67,7 +67,7 @@ class OptimizerConfig(Section):
         return optax.join_schedules([warmup, decay], [self.warmup_steps])
 
     def build(self) -> optax.GradientTransformation:
-        """The optimizer. Weight decay is decoupled from the gradient, and spares biases and gains."""
+        """The optimizer. Its weight decay is decoupled, and spares biases and gains."""
         rate, options = self.learning_rate(), dict[str, Any](self.options)
         before = [optax.clip_by_global_norm(self.clip_norm)] if self.clip_norm else []
         after = []

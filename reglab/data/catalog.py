@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import requests
 import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
@@ -29,25 +30,31 @@ def load(config: DataConfig) -> Source:
         builder = tfds.builder(name, data_dir=config.tfds_dir)
     except tfds.core.DatasetNotFoundError as error:
         known = ["digits", "teacher", *ORIGINALS]
-        raise UsageError(f"data.name: TFDS has no set {name!r}; {suggest(name, known)}") from error
-    except (ValueError, TypeError, AssertionError) as error:
+        raise UsageError(
+            f"data.name: TFDS finds no set {name!r}; {suggest(name, known)}"
+        ) from error
+    except (ValueError, TypeError, AssertionError, ImportError) as error:
         raise UsageError(f"data.name: TFDS cannot open {name!r}: {error}") from error
 
     has_tensorflow = importlib.util.find_spec("tensorflow") is not None
     random_access = builder.is_prepared() and bool(
         builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access()
     )
+    downloads = Path(builder.data_dir_root) / "downloads"
     if name in ORIGINALS and not random_access and not config.image_size:
-        return download(name, builder.url_infos, Path(builder.data_dir_root) / "downloads")
+        return download(name, builder.url_infos, downloads)
     keys = _image_and_label(builder)
     if not random_access and not has_tensorflow:
         raise UsageError(
             f"{name} is not prepared as ArrayRecord files in {builder.data_dir}. Preparing it, or "
-            "reading TFRecord files, needs TensorFlow: install reglab's `prepare` extra and run again"
+            "reading TFRecords, needs TensorFlow: install reglab's `prepare` extra and run again"
         )
     if not builder.is_prepared():
         try:
-            builder.download_and_prepare(file_format="array_record")
+            _check_network(builder.url_infos or {}, downloads)
+            # From the originals, since a ready-made copy may be in another file format.
+            originals = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(file_format="array_record", download_config=originals)
         except (*DOWNLOAD_ERRORS, AssertionError) as error:  # a manual download asserts
             raise _download_failed(name, error) from error
         random_access = True
@@ -57,6 +64,7 @@ def load(config: DataConfig) -> Source:
 def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
     """Fetches a set's original files into `folder`, unless there, and verifies their checksums."""
     try:
+        _check_network(url_infos, folder)
         manager = tfds.download.DownloadManager(
             download_dir=folder,
             dataset_name=name,
@@ -66,17 +74,26 @@ def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
         paths = manager.download({info.filename: url for url, info in url_infos.items()})
     except DOWNLOAD_ERRORS as error:
         raise _download_failed(name, error) from error
-    contents = {}
+    contents: dict[str, bytes] = {}
     for file, path in paths.items():
         contents |= files.unpack(Path(path)) if ".tar" in file else {file: path.read_bytes()}
     return files.parse(name, contents)
 
 
+def _check_network(url_infos: Mapping[str, Any], folder: Path) -> None:
+    """Fails at once if a file is missing and its host is out of reach. TFDS retries for minutes."""
+    sizes = {path.stat().st_size for path in [*folder.glob("*"), *folder.glob("*/*")]}
+    for url, info in url_infos.items():
+        if url.startswith("http") and info.size not in sizes:
+            requests.head(url, timeout=15)
+            return
+
+
 def _download_failed(name: str, error: Exception) -> UsageError:
     return UsageError(
         f"cannot download {name}: {error}\nWithout a network, copy the data here and add "
-        "data.path=PATH, where PATH is a folder of IDX files, CIFAR-10's binary archive, or an .npz "
-        "file with x_train, y_train, x_test and y_test"
+        "data.path=PATH, where PATH is a folder of IDX files, CIFAR-10's binary archive, or an "
+        ".npz file with x_train, y_train, x_test and y_test"
     )
 
 
@@ -138,5 +155,5 @@ def _splits(
 def _resize(image: np.ndarray, side: int | None) -> np.ndarray:
     if side is None:
         return image
-    channels = np.moveaxis(image, -1, 0)
-    return np.stack([Image.fromarray(plane).resize((side, side)) for plane in channels], -1)
+    planes = (Image.fromarray(plane).resize((side, side)) for plane in np.moveaxis(image, -1, 0))
+    return np.stack([np.asarray(plane) for plane in planes], -1)

@@ -9,7 +9,7 @@ from reglab.errors import UsageError
 
 
 def digits() -> Source:
-    """scikit-learn's 1,797 8×8 digits, with the same stratified fifth as the test set in every run."""
+    """scikit-learn's 1,797 8×8 digits, with a fixed, stratified fifth held out for testing."""
     from sklearn import datasets, model_selection  # slow to import, and most runs do without
 
     bunch = datasets.load_digits()
@@ -24,7 +24,7 @@ def digits() -> Source:
 
 
 def teacher(config: TeacherConfig, rng: np.random.Generator) -> Source:
-    """A random sparse homogeneous polynomial of variance 1. Only the training targets have noise."""
+    """A random sparse homogeneous polynomial of variance 1. Only training targets have noise."""
     try:
         terms = bhreg.full_basis(config.variables, config.degree, config.support).exponents()
     except ValueError as error:
@@ -37,7 +37,7 @@ def teacher(config: TeacherConfig, rng: np.random.Generator) -> Source:
     def draw(size: int) -> tuple[np.ndarray, np.ndarray]:
         h = rng.uniform(-1, 1, (size, config.variables))
         h /= np.abs(h).max(1, keepdims=True)
-        return h, sum(c * (h**powers).prod(1) for c, powers in zip(coeffs, alpha, strict=True))
+        return h, coeffs @ [(h**powers).prod(1) for powers in alpha]
 
     scale = draw(20_000)[1].std() or 1.0
     (x_train, y_train), (x_test, y_test) = draw(config.train_size), draw(config.test_size)

@@ -9,9 +9,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
+from reglab.data.config import TaskName
 from reglab.data.source import ARRAYS, Source
 from reglab.errors import UsageError
 
@@ -63,22 +65,22 @@ def parse(name: str, files: Mapping[str, bytes]) -> Source:
         matches = sorted(filter(IDX_NAMES[array].fullmatch, files))
         if len({match.removesuffix(".gz") for match in matches}) != 1:
             raise UsageError(
-                f"{name} should hold one IDX file for {array}, but has {matches or 'none'}. Expected "
-                "train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- twins, or "
-                "data_batch_1.bin and the rest from the binary (not the Python) version of CIFAR-10"
+                f"{name} should hold one IDX file for {array}, but has {matches or 'none'}. "
+                "Expected train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- twins, "
+                "or the .bin files of CIFAR-10's binary (not Python) version"
             )
         with _reading(f"{matches[0]} in {name}"):
             arrays.append(_idx(files[matches[0]]))
     x_train, y_train, x_test, y_test = arrays
-    task = "auto" if y_train.dtype.kind == "f" else "classification"
-    return Source(name, x_train, y_train, x_test, y_test, task)  # type: ignore[arg-type]
+    task: TaskName = "auto" if y_train.dtype.kind == "f" else "classification"
+    return Source(name, x_train, y_train, x_test, y_test, task)
 
 
 def _npz(path: Path) -> Source:
     with _reading(path), np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
         if missing := [name for name in ARRAYS if name not in archive]:
             raise UsageError(f"{path} lacks {', '.join(missing)}; it holds {', '.join(archive)}")
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name in ARRAYS:
             with _reading(f"{name} in {path}"):
                 arrays[name] = archive[name]

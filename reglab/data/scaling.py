@@ -28,7 +28,7 @@ class Scaling(NamedTuple):
 
 
 def fit(x: np.ndarray, mode: Standardize) -> Scaling:
-    """The scaling of examples `x`, which keep their own shape so that it can show their channels."""
+    """The scaling of examples `x`, unflattened so that their shape shows their channels."""
     shape = x.shape[1:]
     if mode == "none":
         return Scaling.identity(math.prod(shape))

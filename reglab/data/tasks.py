@@ -88,8 +88,8 @@ def infer(source: Source, task: TaskName) -> TaskName:
     if y.dtype.kind == "f":
         return "regression"
     raise UsageError(
-        f"{source.name}: y_train has {distinct} distinct integers in {len(y)} examples, which could "
-        "be classes or amounts; set data.task=classification or data.task=regression"
+        f"{source.name}: y_train has {distinct} distinct integers in {len(y)} examples, which "
+        "could be classes or amounts; set data.task=classification or data.task=regression"
     )
 
 

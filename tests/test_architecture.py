@@ -1,0 +1,63 @@
+import ast
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+import bhreg
+import frames
+import poissonrf
+
+METHODS = ["bhreg", "frames", "poissonrf"]
+MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "scipy"}
+PURE_STANDARD_LIBRARY = {"collections", "dataclasses", "functools", "itertools", "math", "typing"}
+
+
+def imports(package):
+    names = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return names
+
+
+@pytest.mark.parametrize("package", METHODS)
+def test_a_method_imports_only_itself_and_maths(package):
+    roots = {name.split(".")[0] for name in imports(package)}
+    assert roots - MATHS - PURE_STANDARD_LIBRARY == {package}
+
+
+def test_importing_the_methods_loads_nothing_heavy():
+    code = "import sys, bhreg, frames, poissonrf; print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    loaded = {name.split(".")[0] for name in output.split()}
+    assert loaded >= set(METHODS)
+    assert not loaded & {"reglab", "orbax", "tensorflow_datasets", "matplotlib", "sklearn"}
+
+
+def test_no_library_module_imports_the_trainer():
+    assert not [name for name in imports("reglab") if "train" in name.split(".")]
+
+
+def test_only_the_trainer_calls_pmap_and_it_names_no_method():
+    sources = [ROOT / "train.py"]
+    sources += [path for package in [*METHODS, "reglab"] for path in (ROOT / package).rglob("*.py")]
+    calls = [path.name for path in sources for _ in re.findall(rb"\bpmap\(", path.read_bytes())]
+    assert calls == ["train.py"]
+    assert not re.search(rb"bhreg|frames|poisson", sources[0].read_bytes())
+
+
+@pytest.mark.parametrize("package", [bhreg, frames, poissonrf])
+def test_the_penalties_share_one_signature(package):
+    parameters = inspect.signature(package.penalty).parameters
+    positional = [name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY]
+    assert positional == ["params", "batch", "spec"]
+    assert {"key", "state", "axis_name"} <= set(parameters)
+    assert hasattr(package.penalty, "lower")
+    assert {package.Spec()} == {package.PRESETS["default"]}

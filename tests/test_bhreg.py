@@ -1,0 +1,187 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_close, assert_finite, assert_matches
+
+import bhreg
+from bhreg.layer import output_scale
+
+KEY = jax.random.key(0)
+
+
+def naive_polynomial(coeffs, h, alpha):
+    return jnp.prod(h[:, None, :] ** alpha, -1) @ coeffs
+
+
+def naive_probe_penalty(coeffs, angles, alpha, m, support):
+    p = 2 * m / (m + 1)
+    norm = (jnp.abs(coeffs) ** p).sum() ** (1 / p)
+    supremum = jnp.abs(jnp.exp(1j * angles @ alpha.T) @ coeffs).max()
+    khat = 2 ** (support / m) * m ** ((support**2 - 1) / (2 * m))
+    return jnp.log1p(jnp.exp(norm / supremum - khat)) ** 2
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(
+    "n, degree, support", [(1, 3, 2), (4, 1, 3), (4, 5, 2), (3, 4, 9), (5, 4, 3)]
+)
+def test_full_basis_lists_each_monomial_once(n, degree, support, lower):
+    expected = [
+        alpha
+        for alpha in itertools.product(range(degree + 1), repeat=n)
+        if np.count_nonzero(alpha) <= support
+        and (sum(alpha) == degree or (lower and sum(alpha) < degree))
+    ]
+    basis = bhreg.full_basis(n, degree, support, lower_degrees=lower)
+    assert sorted(map(tuple, basis.exponents().tolist())) == expected
+
+
+@pytest.mark.parametrize(
+    "n, degree, support, lower",
+    [(5, 1, 1, False), (6, 8, 2, False), (4, 3, 2, True), (5, 5, 3, False), (9, 6, 6, False)],
+)
+def test_evaluate_matches_the_formula(rng, n, degree, support, lower):
+    basis = bhreg.full_basis(n, degree, support, lower_degrees=lower)
+    assert_matches(
+        lambda c, h: bhreg.evaluate(c, h, basis),
+        lambda c, h: naive_polynomial(c, h, basis.exponents()),
+        rng.normal(size=(len(basis), 3)),
+        rng.uniform(-1, 1, (7, n)),
+    )
+
+
+def test_chosen_terms_keep_their_order_and_take_little_memory(rng):
+    alpha = np.zeros((200, 500), int)
+    for row in alpha[1:]:
+        row[rng.choice(500, 3, replace=False)] = rng.integers(0, 3, 3) + np.array([1, 0, 0])
+    alpha = rng.permutation(np.unique(alpha, axis=0))
+    basis = bhreg.basis_from_exponents(alpha)
+    np.testing.assert_array_equal(basis.exponents(), alpha)
+    assert sum(block.size for block in basis.blocks) <= 16 * len(alpha)
+    coeffs, h = rng.normal(size=len(alpha)), np.exp(1j * rng.normal(size=(4, 500)))
+    assert_close(bhreg.evaluate(coeffs, h, basis), np.prod(h[:, None] ** alpha, -1) @ coeffs)
+
+
+def test_a_basis_is_a_plain_or_a_static_argument(rng):
+    basis = bhreg.full_basis(3, 2, 2)
+    coeffs, h = rng.normal(size=6), rng.normal(size=(2, 4, 3))
+    expected = np.prod(h[..., None, :] ** basis.exponents(), -1) @ coeffs
+    assert_close(jax.jit(bhreg.evaluate, static_argnums=2)(coeffs, h, basis), expected)
+    assert_close(jax.jit(jax.vmap(bhreg.evaluate, (None, 0, None)))(coeffs, h, basis), expected)
+
+
+@pytest.mark.parametrize(
+    "n, degree, support",
+    [(4, 1, 1), (4, 1, 4), (3, 2, 4), (5, 3, 2), (2, 5, 3), (6, 8, 2), (4, 16, 1), (4, 16, 4)],
+)
+def test_probe_penalty_matches_the_pseudocode(rng, n, degree, support):
+    basis = bhreg.full_basis(n, degree, support)
+    angles = rng.uniform(0, 2 * np.pi, (16, n))
+    assert_matches(
+        lambda c: bhreg.probe_penalty(c, angles, basis),
+        lambda c: naive_probe_penalty(c, angles, basis.exponents(), degree, support),
+        rng.normal(size=len(basis)),
+        floor=1e-30,
+    )
+
+
+def test_bound():
+    assert bhreg.bound(8, 2) == pytest.approx(2**0.25 * 2 ** (9 / 16))
+    assert bhreg.bound(4, 1, constant=81) == pytest.approx(3)
+
+
+def test_the_specified_preset_is_the_probe_penalty(rng):
+    basis = bhreg.full_basis(4, 8, 2)
+    coeffs = rng.normal(size=(len(basis), 2))
+    value, _ = bhreg.penalty(
+        {"coeffs": coeffs}, None, bhreg.PRESETS["specified"], basis=basis, key=KEY
+    )
+    angles = 2 * np.pi * jax.random.uniform(KEY, (64, 4))
+    assert_close(value, np.mean([bhreg.probe_penalty(c, angles, basis) for c in coeffs.T]))
+
+
+def test_the_default_matches_its_formula(rng):
+    basis = bhreg.full_basis(5, 4, 2)
+
+    def reference(c):
+        ratio = (jnp.abs(c) ** 1.6).sum(0) ** (1 / 1.6) / jnp.linalg.norm(c, axis=0)
+        return (8 * jnp.log(ratio) + (c**2).sum(0)).mean()
+
+    assert_matches(
+        lambda c: bhreg.penalty({"coeffs": c}, None, basis=basis)[0],
+        reference,
+        0.1 * rng.normal(size=(len(basis), 3)),
+    )
+
+
+@pytest.mark.parametrize("degree, support", [(2, 4), (8, 2), (16, 3)])
+def test_the_default_counts_terms_alike_at_every_degree(degree, support):
+    basis = bhreg.full_basis(4, degree, support)
+    coeffs = 0.5 * (np.arange(len(basis)) < 5)
+    value, info = bhreg.penalty({"coeffs": coeffs}, None, bhreg.Spec(ridge=0), basis=basis)
+    assert_close((value, info.effective_terms), (np.log(5), 5))
+
+
+@pytest.mark.parametrize("spec", [bhreg.Spec(ridge=0), bhreg.PRESETS["specified"]])
+def test_the_ratio_ignores_scale_and_is_safe_at_zero(rng, spec):
+    basis = bhreg.full_basis(4, 8, 2)
+    coeffs = rng.normal(size=len(basis)).astype(np.float32)
+    f = jax.jit(
+        jax.value_and_grad(
+            lambda c: bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY)[0]
+        )
+    )
+    value, gradient = f(coeffs)
+    for scale in (1e-15, 1e12):
+        assert_close(f(scale * coeffs), (value, gradient / scale), 1e-3)
+    assert_finite(f(0 * coeffs))
+    rounded = jnp.asarray(coeffs, jnp.bfloat16)
+    assert_close(f(rounded)[0], f(rounded.astype(jnp.float32))[0], 1e-6)
+
+
+def test_the_layer_normalises_its_input_and_is_safe_on_a_blank_one(rng):
+    layer = bhreg.Polynomial(bhreg.full_basis(4, 3, 2, lower_degrees=True), features=2)
+    h = rng.normal(size=(5, 4))
+    variables = jax.jit(layer.init)(KEY, h)
+    unit = h / np.abs(h).max(1, keepdims=True)
+    expected = output_scale(layer.basis) * bhreg.evaluate(
+        variables["params"]["coeffs"], unit, layer.basis
+    )
+    assert_close(layer.apply(variables, 100 * h), expected)
+    assert_close(layer.clone(normalize=False).apply(variables, unit), expected)
+    gradient = jax.jit(jax.grad(lambda h: layer.apply(variables, h).sum()))(0 * h)
+    assert np.abs(gradient).max() < 1
+
+
+def test_the_output_scale_is_the_monomials_root_mean_square(rng):
+    basis = bhreg.full_basis(4, 8, 2)
+    h = np.asarray(bhreg.normalize(rng.uniform(-1, 1, (20_000, 4))))
+    rms = np.sqrt((np.prod(h[:, None] ** basis.exponents(), -1) ** 2).mean())
+    assert output_scale(basis) * rms == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda b: bhreg.full_basis(4, 0, 2), "degree"),
+        (lambda b: bhreg.full_basis(784, 8, 3), "1,682,[0-9,]+ terms"),
+        (lambda b: bhreg.basis_from_exponents([[1, -1]]), "alpha"),
+        (lambda b: bhreg.basis_from_exponents([[1, 2], [1, 2]]), "twice"),
+        (lambda b: bhreg.evaluate(np.ones(5), np.ones((2, 3)), b), "coeffs"),
+        (lambda b: bhreg.evaluate(np.ones(6), np.ones((2, 4)), b), "h must"),
+        (lambda b: bhreg.probe_penalty(np.ones(6), np.ones(3), b), "angles"),
+        (
+            lambda b: bhreg.penalty(
+                {"coeffs": np.ones(6)}, None, bhreg.PRESETS["specified"], basis=b
+            ),
+            "key",
+        ),
+        (lambda b: bhreg.Spec(probes=0), "probes"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(bhreg.full_basis(3, 2, 2))
