@@ -13,16 +13,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reglab import cli, configfile, data, display
+from reglab import cli, configfile, data, devices, display, pruning
 from reglab.config import Config
 from reglab.data.tasks import Task
+from reglab.devices import AXIS
 from reglab.errors import RunError, UsageError
-from reglab.metrics import MetricsLog, Row, Steps, check_finite
-from reglab.model import Model, Variables, diagnostics, penalty_totals
-from reglab.summary import summarize
+from reglab.evaluation import Evaluator
+from reglab.metrics import MetricsLog, Steps, check_finite
+from reglab.model import Model, Variables, by_method
+from reglab.summary import conclude
 from reglab.workdir import Workdir, open_workdir
 
-AXIS = "devices"
 Metrics = dict[str, Array]
 
 
@@ -35,7 +36,7 @@ class State(NamedTuple):
 
 
 class Fixed(NamedTuple):
-    """All that a step only reads. These are arguments, so new values need no new compilation."""
+    """All that a step only reads. These are arguments, so they are not compiled into it."""
 
     examples: data.Examples
     weights: dict[int, Float[Array, ""]]
@@ -56,7 +57,7 @@ def composed_loss(
     task_loss = losses(activations[-1]).mean()
     loss = task_loss + sum(fixed.weights[i] * penalty.value for i, penalty in penalties.items())
     metrics = {"loss": loss, "task_loss": task_loss} | task.scores(activations[-1], y)
-    metrics |= penalty_totals(penalties) | diagnostics(penalties)
+    metrics |= by_method((method, info._asdict()) for method, _, info in penalties.values())
     states = [penalties[i].info.state if i in penalties else None for i in range(len(params))]
     return loss, (jax.tree.map(jnp.mean, metrics), states)
 
@@ -80,52 +81,21 @@ def train_step(
     return State(state.step + 1, variables, optimizer_state), metrics
 
 
-def eval_step(
-    model: Model, task: Task, state: State, fixed: Fixed, rows: Int[Array, " batch"]
+def many_steps(
+    step: Callable, state: State, fixed: Fixed, batches: Int[Array, "capacity batch"], count: Array
 ) -> tuple[State, Metrics]:
-    """Sums each score and diagnostic over the global batch, leaving out its padding."""
-    x, y = fixed.examples.take(rows)
-    losses = functools.partial(task.loss, y=y)
-    activations = model.activations(state.variables, x)
-    penalties = model.penalties(state.variables, activations, losses, fixed.key, axis_name=AXIS)
-    metrics = {"loss": losses(activations[-1])} | task.scores(activations[-1], y)
-    sums = {
-        name: jnp.where(rows >= 0, values, 0).sum()
-        for name, values in (metrics | diagnostics(penalties)).items()
-    }
-    return state, jax.lax.psum(sums, AXIS)
+    """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
 
+    def body(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        state, metrics = step(carry[0], fixed, batches[i])
+        return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
 
-def parallel(step: Callable, capacity: int) -> Callable[..., tuple[State, Steps]]:
-    """Runs `step` on up to `capacity` global batches in one call, each split over the devices.
-
-    The number of batches is an argument, so every call shares one compilation.
-    """
-    step = jax.jit(step)  # traced once, for its shapes and for the loop
-
-    def loop(state: State, fixed: Fixed, batches: Array, count: Array) -> tuple[State, Metrics]:
-        def body(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-            state, metrics = step(carry[0], fixed, batches[i])
-            return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
-
-        _, names = jax.eval_shape(step, state, fixed, batches[0])
-        return jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, jnp.zeros(capacity))))
-
-    mapped = jax.pmap(loop, AXIS, in_axes=(None, None, 1, None), out_axes=None, donate_argnums=0)
-
-    def call(state: State, fixed: Fixed, batches: np.ndarray) -> tuple[State, Steps]:
-        count = len(batches)
-        padded = np.pad(batches.astype(np.int32), ((0, capacity - count), (0, 0)))
-        state, metrics = mapped(
-            state, fixed, padded.reshape(capacity, jax.device_count(), -1), count
-        )
-        return state, {name: values[:count] for name, values in jax.device_get(metrics).items()}
-
-    return call
+    _, names = jax.eval_shape(step, state, fixed, batches[0])
+    return jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, jnp.zeros(len(batches)))))
 
 
 class Trainer:
-    """The state on the devices, and the two compiled calls that use it."""
+    """The state and the data on the devices, and the compiled call that advances the state."""
 
     def __init__(self, workdir: Workdir, model: Model) -> None:
         self.config, self.data = config, dataset = workdir.config, workdir.data
@@ -138,66 +108,59 @@ class Trainer:
 
         init_key, step_key = jax.random.split(jax.random.key(config.seed))
         weights = {index: jnp.float32(block.weight) for index, block in model.penalized.items()}
-        everywhere = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), AXIS), jax.P())
-        self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), everywhere)
-        self.state = jax.device_put(workdir.restore(initial_state(init_key)), everywhere)
-        steps = (
-            functools.partial(train_step, model, dataset.task, optimizer),
-            functools.partial(eval_step, model, dataset.task),
+        self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), devices.sharding())
+        self.state = jax.device_put(workdir.restore(initial_state(init_key)), devices.sharding())
+        # Jitted so that it is traced once, for the names of its metrics and for the loop.
+        step = jax.jit(functools.partial(train_step, model, dataset.task, optimizer))
+        loop = functools.partial(many_steps, step)
+        self._call = jax.pmap(
+            loop, AXIS, in_axes=(None, None, 1, None), out_axes=None, donate_argnums=0
         )
-        self._train, self._eval = (parallel(step, config.steps_per_call) for step in steps)
-        # No batches: this compiles the step outside the timed calls.
-        self.state, _ = self._train(self.state, self.fixed, np.zeros((0, config.batch_size)))
+        self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
 
-    def train(self, start: int, stop: int) -> Steps:
-        batches = self.data.train_batches(start, stop, self.config.batch_size)
-        self.state, metrics = self._train(self.state, self.fixed, batches)
-        return metrics
-
-    def evaluate(self, split: str) -> Row:
-        """The mean of each score over the split, as `split_name`. An empty split has none."""
-        means: Row = {}
-        size, group = self.config.batch_size, self.config.steps_per_call
-        for batches in self.data.eval_batches(split, size, group):
-            self.state, sums = self._eval(self.state, self.fixed, batches)
-            for name, values in sums.items():
-                means[name] = means.get(name, 0.0) + float(values.sum(dtype=np.float64))
-        return {f"{split}_{name}": v / len(self.data.splits[split]) for name, v in means.items()}
+    def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
+        count, capacity = len(batches), self.config.steps_per_call
+        padded = np.pad(batches.astype(np.int32), ((0, capacity - count), (0, 0)))
+        split = padded.reshape(capacity, jax.device_count(), -1)
+        self.state, metrics = self._call(self.state, self.fixed, split, count)
+        return {name: values[:count] for name, values in jax.device_get(metrics).items()}
 
 
 def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
     """Trains from the newest checkpoint to the last step, and returns the summary."""
-    config, step, tally = workdir.config, workdir.step, workdir.tally
-    display.opening(config, workdir.data, step)
+    config, dataset, step, tally = workdir.config, workdir.data, workdir.step, workdir.tally
+    display.opening(config, dataset, step)
     workdir.write_config()
-    with display.progress_bar(step, config.steps) as show:
+    with (
+        display.progress_bar(step, config.steps) as show,
+        contextlib.closing(MetricsLog(config.workdir, step)) as log,
+    ):
         trainer = Trainer(workdir, model)
-        with contextlib.closing(MetricsLog(config.workdir, step)) as log:
-            while step < config.steps:
-                start, step, began = step, config.next_stop(step), time.perf_counter()
-                metrics = trainer.train(start, step)
-                tally.add(metrics, time.perf_counter() - began)
-                check_finite(metrics, start)
-                row = (
-                    trainer.evaluate("validation") if config.is_due(step, config.eval_every) else {}
-                )
-                if row or config.is_due(step, config.log_every):
-                    log.write(step, row := tally.pop_means() | row)
-                if config.is_due(step, config.checkpoint_every):
-                    workdir.save(step, trainer.state)
-                show(step, row)
-    scores = trainer.evaluate("validation") | trainer.evaluate("test")
-    summary = summarize(step, scores, trainer.state.variables.params, tally.step_ms())
-    workdir.write_summary(summary)
-    return summary
+        evaluator = Evaluator(config, dataset, trainer.fixed.examples, model)
+        while step < config.steps:
+            start, step, began = step, config.next_stop(step), time.perf_counter()
+            metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
+            tally.add(metrics, time.perf_counter() - began)
+            check_finite(metrics, start)
+            row = {}
+            if config.is_due(step, config.eval_every):
+                row = evaluator.evaluate(trainer.state.variables, "validation")
+            if row or config.is_due(step, config.log_every):
+                log.write(step, row := tally.pop_means() | row)
+            if config.is_due(step, config.checkpoint_every):
+                workdir.save(step, trainer.state)
+            show(step, row)
+    return conclude(workdir, evaluator, trainer.state.variables)
 
 
 def run(config: Config) -> dict[str, Any]:
     """Starts or resumes the run in `config.workdir`, and returns its summary."""
-    if config.batch_size % (devices := jax.device_count()):
-        raise UsageError(f"batch_size {config.batch_size} does not divide among {devices} devices")
+    if config.batch_size % (count := jax.device_count()):
+        raise UsageError(f"batch_size {config.batch_size} does not divide among {count} devices")
     dataset = data.load(config.data, config.seed)
     model = Model(config.model, dataset.inputs, dataset.task.outputs)
+    if pruning.prunable(model) and not len(dataset.splits["validation"]):
+        raise UsageError("prune chooses its terms on validation data, so raise data.validation")
     with open_workdir(config, dataset) as workdir:
         return workdir.finished_summary() or fit(workdir, model)
 

@@ -1,23 +1,22 @@
 """The monomials that a polynomial is made of."""
 
 import dataclasses
-import itertools
-import math
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Int
 
-from bhreg.blocks import Block, arrange
+from bhreg import combinatorics
+from bhreg.blocks import Block, arrange, unique_rows
 
 MAX_TERMS = 10_000_000
-MAX_DEGREE = 256
+MAX_DEGREE = 64
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Basis:
-    """Monomials in `n` variables, from `full_basis` or `basis_from_exponents`.
+    """Monomials in `n` variables, from `full_basis`, `random_basis` or `basis_from_exponents`.
 
     A basis is a pytree and is hashable, so it passes through `jit` as a plain or a static argument.
 
@@ -48,6 +47,11 @@ class Basis:
         np.add.at(alpha, (np.arange(len(self))[:, None], variables), powers)
         return alpha
 
+    def subset(self, terms: Int[ArrayLike, " kept"]) -> "Basis":
+        """The terms at these positions, in that order. It keeps the degree and the support."""
+        factors = np.asarray(self.factors)[np.asarray(terms)]
+        return _basis(self.n, self.degree, self.support, factors)
+
 
 def full_basis(n: int, degree: int, support: int, *, lower_degrees: bool = False) -> Basis:
     """All monomials of exactly `degree` in at most `support` of `n` variables.
@@ -61,27 +65,27 @@ def full_basis(n: int, degree: int, support: int, *, lower_degrees: bool = False
     Raises:
         ValueError: if the basis would have more than `MAX_TERMS` terms.
     """
-    for name, value in {"n": n, "degree": degree, "support": support}.items():
-        if not isinstance(value, int | np.integer) or value < 1:
-            raise ValueError(f"{name} must be a positive integer, got {value!r}")
-    _check_degree("degree", degree)
-    degrees = range(1 if lower_degrees else degree, degree + 1)
-    width = min(n, degree, support)
-    sizes = range(1, width + 1)
-    count = lower_degrees + sum(
-        math.comb(n, size) * math.comb(total - 1, size - 1) for size in sizes for total in degrees
-    )
-    if count > MAX_TERMS:
+    _check_sizes(n=n, degree=degree, support=support)
+    shapes = combinatorics.count(n, degree, support, lower_degrees)
+    if (total := sum(shapes.values())) > MAX_TERMS:
         raise ValueError(
-            f"n={n}, degree={degree} and support={support} give {count:,} terms, past the limit of "
-            f"{MAX_TERMS:,}: lower one of them, or choose terms with basis_from_exponents"
+            f"n={n}, degree={degree} and support={support} give {total:,} terms, past the limit of "
+            f"{MAX_TERMS:,}. Lower one of them, or take a subset with random_basis (`terms` in a "
+            "config) or basis_from_exponents"
         )
-    groups = [np.zeros((int(lower_degrees), width), np.int32)]
-    for size in sizes:
-        powers = np.concatenate([_compositions(total, size) for total in degrees])
-        factors = (powers[:, None] * n + _subsets(n, size)).reshape(-1, size)
-        groups.append(np.pad(factors, ((0, 0), (0, width - size))))
-    return _basis(n, degree, support, np.concatenate(groups))
+    return _basis(n, degree, support, combinatorics.list_all(n, shapes))
+
+
+def random_basis(
+    n: int, degree: int, support: int, terms: int, *, lower_degrees: bool = False, seed: int = 0
+) -> Basis:
+    """`terms` distinct monomials, drawn uniformly from a full basis of any size."""
+    _check_sizes(n=n, degree=degree, support=support, terms=terms)
+    shapes = combinatorics.count(n, degree, support, lower_degrees)
+    if terms > (most := min(sum(shapes.values()), MAX_TERMS)):
+        raise ValueError(f"terms must be at most {most:,}, got {terms:,}")
+    factors = combinatorics.draw(n, shapes, terms, np.random.default_rng(seed))
+    return _basis(n, degree, support, factors)
 
 
 def basis_from_exponents(alpha: Int[ArrayLike, "terms n"]) -> Basis:
@@ -91,14 +95,14 @@ def basis_from_exponents(alpha: Int[ArrayLike, "terms n"]) -> Basis:
         raise ValueError(f"alpha must have shape [terms, n], got {alpha.shape}")
     if (alpha < 0).any() or (alpha != np.round(alpha)).any() or not alpha.any():
         raise ValueError("alpha must hold non-negative integers, not all zero")
-    _check_degree("the degree of alpha", degree := alpha.sum(1).max())
+    _check_sizes(degree=(degree := int(alpha.sum(1).max())))
     n = alpha.shape[1]
     terms, variables = np.nonzero(alpha)
     slots = np.arange(len(terms)) - np.searchsorted(terms, terms)
     factors = np.zeros((len(alpha), slots.max() + 1), np.int32)
     factors[terms, slots] = alpha[terms, variables].astype(np.int32) * n + variables
     basis = _basis(n, degree, factors.shape[1], factors)
-    if len(np.unique(basis.factors, axis=0)) < len(alpha):
+    if len(unique_rows(basis.factors)[0]) < len(alpha):
         raise ValueError("alpha lists the same term twice")
     return basis
 
@@ -108,16 +112,9 @@ def _basis(n: int, degree: int, support: int, factors: np.ndarray) -> Basis:
     return Basis(int(n), int(degree), int(support), factors, *arrange(factors, n))
 
 
-def _check_degree(name: str, degree: int) -> None:
-    if degree > MAX_DEGREE:
-        raise ValueError(f"{name} is {degree}, past the limit of {MAX_DEGREE}")
-
-
-def _subsets(n: int, size: int) -> Int[np.ndarray, "subsets size"]:
-    members = itertools.chain.from_iterable(itertools.combinations(range(n), size))
-    return np.fromiter(members, np.int32).reshape(math.comb(n, size), size)
-
-
-def _compositions(total: int, size: int) -> Int[np.ndarray, "compositions size"]:
-    """Every way to write `total` as an ordered sum of `size` positive integers."""
-    return np.diff(_subsets(total - 1, size - 1) + 1, prepend=0, append=total)
+def _check_sizes(**sizes: int) -> None:
+    for name, value in sizes.items():
+        if not isinstance(value, int | np.integer) or value < 1:
+            raise ValueError(f"{name} must be a positive integer, got {value!r}")
+    if sizes["degree"] > MAX_DEGREE:
+        raise ValueError(f"degree is {sizes['degree']}, past the limit of {MAX_DEGREE}")

@@ -41,7 +41,7 @@ def arrange(
     for power in np.unique(lead_powers):
         terms = np.flatnonzero(lead_powers == power)
         leads, rows = np.unique(factors[terms, 0], return_inverse=True)
-        rests, columns = _unique_rows(factors[terms, 1:])
+        rests, columns = unique_rows(factors[terms, 1:])
         block = Block(leads, rests)
         if block.size <= CELLS_PER_TERM * len(terms):
             cells[terms] = filled + rows * len(rests) + columns
@@ -54,7 +54,7 @@ def arrange(
     return tuple(blocks), cells.astype(np.int32)
 
 
-def _unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique(rows, axis=0, return_inverse=True)`, by integer sorts, which are far faster."""
     first, ids = np.zeros(1, int), np.zeros(len(rows), np.int64)
     for column in rows.T:

@@ -4,9 +4,9 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from bhreg import regularizer
+from bhreg import audit, regularizer
 from bhreg.basis import Basis
 from bhreg.polynomial import evaluate, normalize
 
@@ -43,6 +43,10 @@ class Polynomial(nn.Module):
         """`bhreg.penalty` with this layer's parameters, basis and spec."""
         params = {"coeffs": self.coeffs}
         return regularizer.penalty(params, h, self.spec, basis=self.basis, **keywords)
+
+    def diagnostics(self, key: PRNGKeyArray) -> dict[str, Array]:
+        """`bhreg.diagnostics` of this layer's coefficients, on `spec.validation_probes` probes."""
+        return audit.diagnostics(self.coeffs, key, self.basis, self.spec)
 
 
 def output_scale(basis: Basis) -> Float[Array, ""]:

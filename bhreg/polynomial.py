@@ -1,10 +1,16 @@
 """Evaluates a polynomial by matrix products."""
 
+import functools
+import math
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Inexact
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from bhreg.basis import Basis
+
+MAX_PRODUCTS = 2**24  # held at once; a larger batch goes in chunks, recomputed for the gradient
 
 
 @jax.jit
@@ -24,23 +30,32 @@ def evaluate(
     coeffs, h = as_coeffs(coeffs, basis), jnp.asarray(h)
     if h.shape[-1:] != (basis.n,):
         raise ValueError(f"h must have shape [..., {basis.n}], got {h.shape}")
-    # The batch goes last, so that picking a factor copies one contiguous row.
-    points = h.reshape(-1, basis.n).T.astype(jnp.result_type(h, coeffs))
-    table = _powers(points, basis.degree)
-    columns = coeffs.reshape(len(basis), -1)
-    cells = jnp.zeros((sum(block.size for block in basis.blocks), columns.shape[1]), coeffs.dtype)
-    cells = cells.at[basis.cells].set(columns, unique_indices=True, mode="promise_in_bounds")
+    points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
+    matrices = block_matrices(coeffs.reshape(len(basis), -1), basis)
+    products = sum(rests + leads * outputs for leads, rests, outputs in map(jnp.shape, matrices))
+    f = functools.partial(_sum_blocks, matrices, basis)
+    if len(points) <= (rows := max(MAX_PRODUCTS // products, 1)):
+        values = f(points)
+    else:
+        chunks = jnp.pad(points, ((0, -len(points) % rows), (0, 0))).reshape(-1, rows, basis.n)
+        values = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[: len(points)]
+    return values.reshape(h.shape[:-1] + coeffs.shape[1:])
 
-    total, start = jnp.zeros((), points.dtype), 0
-    for block in basis.blocks:
-        matrix = cells[start : start + block.size].reshape(len(block.leads), len(block.rests), -1)
-        start += block.size
-        rests = jnp.ones((len(block.rests), points.shape[1]), points.dtype)
-        for rows in block.rests.T:
-            rests *= _pick(table, rows)
-        sums = jnp.einsum("lro,rb->lob", matrix, rests, precision="highest")
-        total += (sums * _pick(table, block.leads)[:, None]).sum(0)
-    return total.T.reshape(h.shape[:-1] + coeffs.shape[1:])
+
+def block_matrices(
+    coeffs: Inexact[Array, "terms outputs"], basis: Basis
+) -> list[Inexact[Array, "leads rests outputs"]]:
+    """The coefficients in the cells of each block, with zeros where the basis has no term."""
+    sizes = [block.size for block in basis.blocks]
+    cells = jnp.zeros((sum(sizes), coeffs.shape[1]), coeffs.dtype)
+    cells = cells.at[basis.cells].set(coeffs, unique_indices=True, mode="promise_in_bounds")
+    parts = zip(jnp.split(cells, np.cumsum(sizes)[:-1]), basis.blocks, strict=True)
+    return [part.reshape(len(block.leads), len(block.rests), -1) for part, block in parts]
+
+
+def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
+    """The value of each term: the design matrix of a fit."""
+    return _products(_powers(jnp.asarray(h).T, basis.degree), basis.factors).T
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -77,5 +92,21 @@ def _powers(points: Inexact[Array, "n batch"], degree: int) -> Inexact[Array, "r
     return jnp.concatenate(powers)
 
 
-def _pick(table: Array, rows: ArrayLike) -> Array:
-    return table.at[rows].get(mode="promise_in_bounds")
+def _products(
+    table: Array, factors: Int[np.ndarray, "terms factors"]
+) -> Inexact[Array, "terms batch"]:
+    ones = jnp.ones((len(factors), table.shape[1]), table.dtype)
+    return math.prod(
+        (table.at[rows].get(mode="promise_in_bounds") for rows in factors.T), start=ones
+    )
+
+
+def _sum_blocks(
+    matrices: list[Array], basis: Basis, points: Inexact[Array, "batch n"]
+) -> Inexact[Array, "batch outputs"]:
+    table = _powers(points.T, basis.degree)  # the batch last, so that a factor is a contiguous row
+    total = jnp.zeros((), points.dtype)
+    for matrix, block in zip(matrices, basis.blocks, strict=True):
+        sums = jnp.einsum("lro,rb->lob", matrix, _products(table, block.rests), precision="highest")
+        total += (sums * _products(table, block.leads[:, None])[:, None]).sum(0)
+    return total.T

@@ -5,7 +5,7 @@ Each function takes one polynomial, `[terms]`, or a column for each of several.
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs, evaluate, largest
@@ -64,10 +64,34 @@ def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
     return root((jnp.abs(unit) ** p).sum(0), p)
 
 
+def entropy(unit: Array, degree: int) -> Float[Array, "*outputs"]:
+    """2m·log(‖c‖ₚ/‖c‖₂), of coefficients from `rescale`.
+
+    It is the Rényi entropy of order m/(m + 1) of c²/‖c‖₂²: the log of a count of terms at every
+    degree, so that one weight suits them all.
+    """
+    norms = coefficient_norm(unit, degree), root((unit**2).sum(0), 2)
+    return 2 * degree * (jnp.log(norms[0] + EPS) - jnp.log(norms[1] + EPS))
+
+
+def random_angles(key: PRNGKeyArray, probes: int, basis: Basis) -> Float[Array, "probes n"]:
+    return jax.random.uniform(key, (probes, basis.n), maxval=2 * jnp.pi)
+
+
+def magnitude(x: Array) -> Array:
+    """|x|, with a gradient of 0 at 0. That of `jnp.abs` is 1, which would move a pruned term."""
+    return jnp.sign(x) * x
+
+
 def rescale(coeffs: Array) -> Array:
     """c/max|c|: its powers neither underflow nor overflow, and a ratio of norms is unchanged."""
-    scale = jax.lax.stop_gradient(jnp.abs(coeffs).max(0, keepdims=True))
-    return coeffs / jnp.where(scale > 0, scale, 1)
+    return coeffs / scale_of(coeffs)[None]
+
+
+def scale_of(coeffs: Array) -> Float[Array, "*outputs"]:
+    """max|c| as a constant, or 1 if that is 0."""
+    scale = jax.lax.stop_gradient(jnp.abs(coeffs).max(0))
+    return jnp.where(scale > 0, scale, 1)
 
 
 def root(x: Array, p: float) -> Array:

@@ -1,18 +1,32 @@
-"""The Bohnenblust-Hille penalty on the coefficients of a polynomial layer."""
+"""The Bohnenblust-Hille penalty on the coefficients of a polynomial layer, and its controls."""
 
 import dataclasses
 import functools
 import math
+import typing
 from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs
-from bhreg.ratio import EPS, coefficient_norm, excess, probe_supremum, rescale, root
+from bhreg.ratio import (
+    EPS,
+    coefficient_norm,
+    entropy,
+    excess,
+    magnitude,
+    probe_supremum,
+    random_angles,
+    rescale,
+    root,
+    scale_of,
+)
+
+Form = Literal["expected", "probes", "supremum", "l2", "lp", "l1"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,57 +34,84 @@ class Spec:
     """The options of `penalty`.
 
     Attributes:
-        supremum: how sup|P| is estimated. "probes" takes the largest response to random phases,
-            and penalises softplus(ratio − q·Khat)². "expected" takes ‖c‖₂·√H_R, what R probes find
-            on average on dense coefficients, and penalises 2m·log(‖c‖ₚ/‖c‖₂).
-        ridge: the weight of ‖c‖₂². The ratio ignores scale, so without it ‖c‖ can grow freely.
+        form: "expected" is 2m·log(‖c‖ₚ/‖c‖₂) + ridge·‖c‖₂², the log of the ratio when sup|P| is
+            what probes find on average. "probes" is softplus(ratio − q·Khat)², with sup|P| the
+            largest response to random phases. The controls are "supremum", the square of that
+            response, and "l2", "lp" and "l1", which are Σ|c|², Σ|c|ᵖ and Σ|c|.
+        ridge: for "expected". The ratio ignores scale, so without a ridge ‖c‖ can grow freely.
         probes: R.
+        validation_probes: R in `diagnostics`.
         constant: A_M in Khat.
         safety: q, a multiplier on Khat.
+        moving_max: ρ, the decay of a moving maximum of the probes' response, or None for none.
+        every: K. The penalty is computed on every K-th call, and is 0 on the others.
     """
 
-    supremum: Literal["expected", "probes"] = "expected"
+    form: Form = "expected"
     ridge: float = 1.0
     probes: int = 64
+    validation_probes: int = 1024
     constant: float = 2.0
     safety: float = 1.0
+    moving_max: float | None = None
+    every: int = 1
 
     def __post_init__(self) -> None:
-        if self.supremum not in ("expected", "probes"):
-            raise ValueError(f"supremum must be 'expected' or 'probes', got {self.supremum!r}")
-        for name, least in {"ridge": 0, "probes": 1, "constant": 1, "safety": 1}.items():
-            if not least <= (value := getattr(self, name)) < math.inf:
+        if self.form not in typing.get_args(Form):
+            raise ValueError(f"form must be one of {typing.get_args(Form)}, got {self.form!r}")
+        for name in ("ridge", "probes", "validation_probes", "constant", "safety", "every"):
+            if not (least := int(name != "ridge")) <= (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"{name} must be finite and at least {least}, got {value}")
+        if self.moving_max is not None and not (self.draws_probes and 0 <= self.moving_max <= 1):
+            raise ValueError("moving_max must be between 0 and 1, in a form that draws probes")
+
+    @property
+    def draws_probes(self) -> bool:
+        return self.form in ("probes", "supremum")
 
 
-PRESETS = {"default": Spec(), "specified": Spec(supremum="probes", ridge=0.0)}
+PRESETS = {"default": Spec(), "specified": Spec(form="probes")}
+
+
+class State(NamedTuple):
+    """What `moving_max` and `every` carry from call to call.
+
+    Attributes:
+        calls: how many calls there have been, modulo `every`.
+        peak: the moving maximum of sup|P|/‖c‖₂.
+        latest: the first three fields of `Info`, as last computed.
+    """
+
+    calls: Int[Array, ""]
+    peak: Float[Array, "*outputs"]
+    latest: Float[Array, "3"]
 
 
 class Info(NamedTuple):
-    """Diagnostics, averaged over the layer's outputs.
+    """Diagnostics, averaged over the layer's outputs. A skipped call repeats the last ones.
 
     Attributes:
-        ratio: ‖c‖ₚ over the estimated supremum.
+        penalty: the penalty's value.
+        ratio: ‖c‖ₚ over the probes' supremum, or over its expectation ‖c‖₂·√H_R without probes.
         effective_terms: (‖c‖ₚ/‖c‖₂)^2m, which is k for k equal coefficients.
-        norm: ‖c‖₂.
         state: the `state` of the next call.
     """
 
+    penalty: Float[Array, ""]
     ratio: Float[Array, ""]
     effective_terms: Float[Array, ""]
-    norm: Float[Array, ""]
-    state: None
+    state: State
 
 
 @functools.partial(jax.jit, static_argnames=("spec", "axis_name"))
 def penalty(
     params: Mapping[str, ArrayLike],
-    batch: Float[ArrayLike, "*batch n"],
+    batch: Float[ArrayLike, "*batch n"] | None,
     spec: Spec = PRESETS["default"],
     *,
     basis: Basis,
     key: PRNGKeyArray | None = None,
-    state: None = None,
+    state: State | None = None,
     axis_name: Hashable | None = None,
 ) -> tuple[Float[Array, ""], Info]:
     """The penalty of a `Polynomial` layer, averaged over its outputs.
@@ -88,20 +129,48 @@ def penalty(
         The unweighted penalty, and its diagnostics.
     """
     coeffs = as_coeffs(params["coeffs"], basis)
-    unit = rescale(coeffs)
-    norm_p, norm_2 = coefficient_norm(unit, basis.degree), root((unit**2).sum(0), 2)
-    # A Rényi entropy of c²: the log of a count of terms, so one weight suits every degree.
-    entropy = 2 * basis.degree * (jnp.log(norm_p + EPS) - jnp.log(norm_2 + EPS))
-    if spec.supremum == "expected":
-        harmonic = jax.scipy.special.digamma(spec.probes + 1.0) + jnp.euler_gamma
-        ratio, value = norm_p / (norm_2 * jnp.sqrt(harmonic) + EPS), entropy
+    if state is None:
+        state = State(jnp.int32(0), jnp.zeros_like(coeffs[0]), jnp.zeros(3, coeffs.dtype))
+    measure = functools.partial(_measure, coeffs, state.peak, spec, basis, key)
+    if spec.every == 1:
+        value, peak, latest = measure()
     else:
-        if key is None:
-            raise ValueError("key is needed to draw the probes")
-        angles = jax.random.uniform(key, (spec.probes, basis.n), unit.dtype, maxval=2 * math.pi)
-        ratio = norm_p / (probe_supremum(unit, angles, basis) + EPS)
-        value = excess(ratio, basis, spec.constant, spec.safety)
-    squares = (coeffs**2).sum(0)
-    if spec.ridge:
-        value += spec.ridge * squares
-    return value.mean(), Info(ratio.mean(), jnp.exp(entropy).mean(), root(squares, 2).mean(), state)
+        # Recomputed for the gradient: otherwise a skipped call would still fill in its residuals.
+        skipped = (jnp.zeros((), coeffs.dtype), state.peak, state.latest)
+        value, peak, latest = jax.lax.cond(
+            state.calls == 0, jax.checkpoint(measure), lambda: skipped
+        )
+    state = State((state.calls + 1) % spec.every, peak, latest)
+    return value, Info(latest[0], latest[1], latest[2], state)
+
+
+def _measure(
+    coeffs: Array, peak: Array, spec: Spec, basis: Basis, key: PRNGKeyArray | None
+) -> tuple[Array, Array, Array]:
+    unit = rescale(coeffs)
+    norm = root((unit**2).sum(0), 2)
+    if not spec.draws_probes:
+        supremum = norm * jnp.sqrt(jax.scipy.special.digamma(spec.probes + 1.0) + jnp.euler_gamma)
+    elif key is None:
+        raise ValueError("key is needed to draw the probes")
+    else:
+        supremum = probe_supremum(unit, random_angles(key, spec.probes, basis), basis)
+    if spec.moving_max is not None:
+        # Kept relative to ‖c‖₂, so that the denominator has a gradient on every call.
+        peak = jnp.maximum(spec.moving_max * peak, jax.lax.stop_gradient(supremum / (norm + EPS)))
+        supremum = peak * norm
+    ratio = coefficient_norm(unit, basis.degree) / (supremum + EPS)
+    log_terms = entropy(unit, basis.degree)
+
+    match spec.form:
+        case "expected":
+            value = log_terms + (spec.ridge * (coeffs**2).sum(0) if spec.ridge else 0)
+        case "probes":
+            value = excess(ratio, basis, spec.constant, spec.safety)
+        case "supremum":
+            value = (scale_of(coeffs) * supremum) ** 2
+        case norm_name:
+            power = {"l2": 2, "lp": 2 * basis.degree / (basis.degree + 1), "l1": 1}[norm_name]
+            value = (magnitude(coeffs) ** power).sum(0)
+    latest = jnp.stack([value.mean(), ratio.mean(), jnp.exp(log_terms).mean()])
+    return value.mean(), peak, jax.lax.stop_gradient(latest)

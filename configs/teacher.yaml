@@ -7,5 +7,5 @@ data:
   teacher: {variables: 8, degree: 8, support: 2, terms: 8, noise: 0.2, train_size: 500}
   validation: 0.4
 model:
-  - {type: polynomial, degree: 8, support: 2, lower_degrees: false, weight: 0.02}
+  - {type: polynomial, degree: 8, support: 2, lower_degrees: false, weight: 0.02, prune: 32}
 optimizer: {name: adam, lr: 0.03}

@@ -1,8 +1,14 @@
 """How much a vector is concentrated in a few coordinates."""
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.special
 from jaxtyping import Array, ArrayLike, Float
+
+from frames.rotations import widen
 
 
 def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"]:
@@ -26,12 +32,31 @@ def bulk_error(x: Float[ArrayLike, "*batch n"], order: int) -> Float[Array, "*ba
     return n ** ((1 - order) / 2) * third_moment**order
 
 
+def block_size(n: int, order: int) -> int:
+    """b = N^(1/p), rounded: the size of the coherent block."""
+    return round(n ** (1 / order))
+
+
+def gaussian_top_energy(n: int, b: int) -> float:
+    """The mean `top_energy` of a Gaussian vector, which is what a random frame leaves of any input.
+
+    An entry z counts if fewer than b of the other n − 1 are larger, so this is E[z²·P(that)].
+    """
+    z = np.linspace(0, 9, 9001)
+    counted = scipy.special.bdtr(b - 1, n - 1, scipy.special.erfc(z / math.sqrt(2)))
+    return float(np.trapezoid(z**2 * np.exp(-(z**2) / 2) * counted, z) * math.sqrt(2 / math.pi))
+
+
+def gaussian_bulk_error(n: int, order: int) -> float:
+    """`bulk_error` of a long Gaussian vector, whose mean |uᵢ|³ is √(8/π)."""
+    return n ** ((1 - order) / 2) * (8 / math.pi) ** (order / 2)
+
+
 def _rescale(x: ArrayLike) -> Array:
     """x/‖x‖∞, whose squares cannot all underflow. An added ε would bias small vectors."""
-    x = jnp.asarray(x)
+    x = widen(x)
     if not x.ndim:
         raise ValueError("x must have shape [..., n], got a scalar")
-    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     largest = jax.lax.stop_gradient(jnp.abs(x).max(-1, keepdims=True))
     return x / jnp.where(largest > 0, largest, 1)
 

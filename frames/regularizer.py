@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames.coherence import bulk_error, top_energy
-from frames.rotations import Frames, rotate, unrotate
+from frames import coherence, schedule
+from frames.kinds import Frames
+from frames.rotations import rotate, unrotate, widen
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,9 @@ class Spec:
         gradient_weight: λ_g, the weight of the coherence of each example's task gradient.
         second_order: differentiate through that gradient. Otherwise it is only a monitor.
         per_frame_loss: train on the mean of the frames' losses, not the loss of their mean output.
+        schedule: multiply the penalty by the λ of `frames.schedule`, which starts at 0.
+        target: the top-b energy that the schedule aims for, as a share of its Gaussian value.
+        rate: how fast the schedule moves λ.
     """
 
     rotated: bool = False
@@ -32,36 +36,42 @@ class Spec:
     gradient_weight: float = 0.0
     second_order: bool = True
     per_frame_loss: bool = False
+    schedule: bool = False
+    target: float = 0.75
+    rate: float = 0.03
 
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
             raise ValueError(f"top must be at least 1, got {self.top}")
-        if not 0 <= self.gradient_weight < math.inf:
-            raise ValueError(
-                f"gradient_weight must be finite and at least 0, got {self.gradient_weight}"
-            )
+        if not 0 <= (weight := self.gradient_weight) < math.inf:
+            raise ValueError(f"gradient_weight must be finite and at least 0, got {weight}")
+        for name in ("target", "rate"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise ValueError(f"{name} must be finite and above 0, got {value}")
 
 
 PRESETS = {
     "default": Spec(),
-    "specified": Spec(rotated=True, gradient_weight=1.0, per_frame_loss=True),
+    "specified": Spec(rotated=True, gradient_weight=1.0, per_frame_loss=True, schedule=True),
 }
 
 
 class Info(NamedTuple):
-    """Diagnostics for each example, averaged over the frames if `spec.rotated`.
+    """Diagnostics, averaged over the batch, and over the frames if `spec.rotated`.
 
     Attributes:
+        penalty: the penalty before the schedule's λ.
         top_energy: the top-b energy of the activations.
-        gradient_top_energy: that of the task gradient, or None if its weight is 0.
-        bulk_error: q_N of the unrotated activations.
+        gradient_top_energy: that of the task gradients, or None if their weight is 0.
+        schedule_weight: the λ applied, or None without the schedule.
         state: the `state` of the next call.
     """
 
-    top_energy: Float[Array, "*batch"]
-    gradient_top_energy: Float[Array, "*batch"] | None
-    bulk_error: Float[Array, "*batch"]
-    state: None
+    penalty: Float[Array, ""]
+    top_energy: Float[Array, ""]
+    gradient_top_energy: Float[Array, ""] | None
+    schedule_weight: Float[Array, ""] | None
+    state: schedule.State | None
 
 
 @functools.partial(jax.jit, static_argnames=("spec", "layer", "task_loss", "axis_name"))
@@ -74,17 +84,17 @@ def penalty(
     frames: Frames | None = None,
     task_loss: Callable[[Array], Array] | None = None,
     key: PRNGKeyArray | None = None,
-    state: None = None,
+    state: schedule.State | None = None,
     axis_name: Hashable | None = None,
 ) -> tuple[Float[Array, ""], Info]:
     """The mean over examples of topᵦ(x) + λ_g·topᵦ(∂loss/∂x), where topᵦ is `top_energy`.
 
     Args:
-        params: the parameters of `layer`.
-        batch: x, the input, before any rotation.
+        params: the parameters of a `FrameAverage`, `{"layer": those of F}`.
+        batch: x, its input, before any rotation.
         spec: the form of the penalty.
         layer: F, the module inside the frames. Its `order` is p, or 2 if it has none.
-        frames: the layer's frames. The default spec needs neither these nor `layer`.
+        frames: the frames. The default spec needs neither these nor `layer`.
         task_loss: maps the layer's output to the loss of each example, for the gradient term.
             It is a static argument: make it inside your jitted step, and let it close over labels.
         key: unused, since the frames are fixed.
@@ -92,44 +102,55 @@ def penalty(
         axis_name: the mapped axis over which the batch is split, if any.
 
     Returns:
-        The unweighted penalty, and its diagnostics.
+        The penalty, times the schedule's λ if there is one, and its diagnostics.
     """
-    x, order = jnp.asarray(batch), getattr(layer, "order", 2)
-    b = spec.top or round(x.shape[-1] ** (1 / order))
+    x, order = widen(batch), getattr(layer, "order", 2)
+    n = x.shape[-1]
+    b = spec.top or coherence.block_size(n, order)
 
-    def coherence(views: Array) -> Array:
-        return top_energy(views, b).mean(0)
+    def mean(values: Array) -> Array:
+        return values.mean() if axis_name is None else jax.lax.pmean(values.mean(), axis_name)
 
-    if not spec.rotated:
-        views = x[None]
-    elif frames is None:
+    if spec.rotated and frames is None:
         raise ValueError("frames are needed to measure coherence inside them")
-    else:
-        views = rotate(frames, x)
-    value = activations = coherence(views)
+    views = rotate(frames, x) if spec.rotated else x
+    value = activations = mean(coherence.top_energy(views, b))
 
     gradients = None
     if spec.gradient_weight:
         if layer is None or frames is None or task_loss is None:
             raise ValueError("layer, frames and task_loss are needed for the gradient term")
-        f = functools.partial(layer.apply, {"params": params})
-        gradients = coherence(_task_gradients(f, frames, task_loss, views, spec))
+        f = functools.partial(layer.apply, {"params": params.get("layer", {})})
+        g = task_gradients(f, frames, task_loss, x, spec.per_frame_loss)
+        g = g if spec.rotated else unrotate(frames, g).sum(0)
+        gradients = mean(
+            coherence.top_energy(g if spec.second_order else jax.lax.stop_gradient(g), b)
+        )
         value += spec.gradient_weight * gradients
-    value = value.mean() if axis_name is None else jax.lax.pmean(value.mean(), axis_name)
-    return value, Info(activations, gradients, bulk_error(x, order), state)
+    if not spec.schedule:
+        return value, Info(value, activations, gradients, None, None)
+
+    if state is None:
+        state = schedule.State(*jnp.zeros(3, x.dtype))
+    excess = mean(coherence.top_energy(x, b)) / coherence.gaussian_top_energy(n, b)
+    error = mean(coherence.bulk_error(x, order)) / coherence.gaussian_bulk_error(n, order)
+    after = jax.lax.stop_gradient(schedule.update(state, excess, error, spec.target, spec.rate))
+    return state.weight * value, Info(value, activations, gradients, state.weight, after)
 
 
-def _task_gradients(
-    f: Callable, frames: Frames, task_loss: Callable[[Array], Array], views: Array, spec: Spec
-) -> Array:
-    """The gradient of each example's loss with respect to each view of its input."""
+def task_gradients(
+    f: Callable,
+    frames: Frames,
+    task_loss: Callable[[Array], Array],
+    x: Float[Array, "*batch n"],
+    per_frame_loss: bool,
+) -> Float[Array, "count *batch n"]:
+    """gᵣ, the gradient of each example's own loss with respect to its input in each frame."""
 
     def total_loss(views: Array) -> Array:
-        rotated = views if spec.rotated else rotate(frames, views[0])
-        outputs = unrotate(frames, jax.vmap(f)(rotated))
-        if not spec.per_frame_loss:
+        outputs = unrotate(frames, jax.vmap(f)(views))
+        if not per_frame_loss:
             outputs = outputs.mean(0, keepdims=True)
         return jax.vmap(task_loss)(outputs).mean(0).sum()
 
-    gradients = jax.grad(total_loss)(views)
-    return gradients if spec.second_order else jax.lax.stop_gradient(gradients)
+    return jax.grad(total_loss)(rotate(frames, x))

@@ -1,24 +1,45 @@
 """Layers whose weight tensor is stored in factors."""
 
+import bisect
 import math
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from frames.transform import split
 
+Cores = Sequence[Float[Array, "rank inputs outputs next_rank"]]
+# One wide matrix product runs about this many times the FLOPs a second of a chain of thin ones.
+WIDE_PRODUCT_SPEED = 4
 
-def tensor_train_matrix(
-    cores: Sequence[Float[Array, "rank inputs outputs next_rank"]],
-) -> Float[Array, "inputs outputs"]:
+
+def tensor_train_matrix(cores: Cores) -> Float[Array, "inputs outputs"]:
     """W[(i₁…i_d), (o₁…o_d)] = G₁[i₁, o₁] ⋯ G_d[i_d, o_d], a product of small matrices."""
     matrix = cores[0][0]
     for core in cores[1:]:
         joined = jnp.einsum("ior,rjps->ijops", matrix, core)
         matrix = joined.reshape(len(matrix) * core.shape[1], -1, core.shape[3])
     return matrix[..., 0]
+
+
+def tensor_train(cores: Cores, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+    """x·W. It builds W if that is the cheaper way, and otherwise contracts core by core."""
+    inputs, outputs = ([core.shape[axis] for core in cores] for axis in (1, 2))
+    rows = x.size // x.shape[-1]
+    build = (rows + cores[-1].shape[0]) * math.prod(inputs) * math.prod(outputs)
+    chain = rows * sum(
+        c.size * math.prod(outputs[:k] + inputs[k + 1 :]) for k, c in enumerate(cores)
+    )
+    if build < WIDE_PRODUCT_SPEED * chain:
+        return x @ tensor_train_matrix(cores)
+    y = x
+    for k, core in enumerate(cores):
+        y = y.reshape(-1, *core.shape[:2], math.prod(inputs[k + 1 :]))
+        y = jnp.einsum("brij,rios->bosj", y, core)
+    return y.reshape(*x.shape[:-1], math.prod(outputs))
 
 
 def contract(
@@ -36,50 +57,49 @@ def contract(
 
 
 class TensorTrain(nn.Module):
-    """A linear map whose matrix is a tensor train. Its order p is 2.
+    """An affine map whose matrix is a tensor train. Its order p is 2.
 
     Attributes:
         features: the number of outputs.
         rank: the size of the bonds between cores.
         cores: how many cores the input and output widths are factored over.
-        use_bias: add a learned bias.
     """
 
     features: int
     rank: int = 8
     cores: int = 2
-    use_bias: bool = True
 
     @property
     def order(self) -> int:
         return 2
 
-    @nn.compact
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
+        cores, bias = self.weights(x.shape[-1])
+        return add_bias(tensor_train(cores, x), bias)
+
+    @nn.compact
+    def weights(self, n: int) -> tuple[Cores, Float[Array, " features"]]:
+        """The cores and the bias, for inputs of width `n`."""
         ranks = (1, *[self.rank] * (self.cores - 1), 1)
-        modes = split(x.shape[-1], self.cores), split(self.features, self.cores)
+        modes = split(n, self.cores), split(self.features, self.cores)
         init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=(2, 3))
         shapes = zip(ranks[:-1], *modes, ranks[1:], strict=True)
         cores = [self.param(f"core_{k}", init, shape) for k, shape in enumerate(shapes)]
-        # At a training batch's size, one wide product beats contracting core by core.
-        y = x @ tensor_train_matrix(cores)
-        return _add_bias(self, y) if self.use_bias else y
+        return cores, self.param("bias", nn.initializers.zeros, (self.features,))
 
 
 class Contraction(nn.Module):
-    """The order-p contraction of `contract`, with entries of J near 1 at the start.
+    """The order-p contraction of `contract`, plus a bias. The entries of J start near 1.
 
     Attributes:
         features: the number of outputs.
         rank: the number of rank-one terms in J.
-        order: p. The layer is a homogeneous polynomial of degree p − 1.
-        use_bias: add a learned bias.
+        order: p. The contraction is a homogeneous polynomial of degree p − 1.
     """
 
     features: int
     rank: int = 64
     order: int = 3
-    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
@@ -89,9 +109,22 @@ class Contraction(nn.Module):
         # Stored √N times smaller than they are used, so that a dense layer's learning rate suits.
         inputs = self.param("inputs", init(batch_axis=0), (self.order - 1, n, self.rank))
         output = self.param("output", init(), (self.rank, self.features))
-        y = contract(math.sqrt(n) * inputs, output, x)
-        return _add_bias(self, y) if self.use_bias else y
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return add_bias(contract(math.sqrt(n) * inputs, output, x), bias)
 
 
-def _add_bias(module: nn.Module, y: Array) -> Array:
-    return y + jnp.broadcast_to(module.param("bias", nn.initializers.zeros, y.shape[-1:]), y.shape)
+def rank_for_budget(layer: TensorTrain | Contraction, n: int, budget: int) -> int:
+    """The largest rank at which `layer`, on `n` inputs, has at most `budget` parameters."""
+
+    def parameters(rank: int) -> int:
+        init = layer.clone(rank=rank).init
+        shapes = jax.eval_shape(lambda: init(jax.random.key(0), jnp.zeros(n)))
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+    if (least := parameters(1)) > budget:
+        raise ValueError(f"budget must be at least {least}, the size at rank 1, got {budget}")
+    return bisect.bisect_right(range(1, budget + 1), budget, key=parameters)
+
+
+def add_bias(y: Array, bias: Array) -> Array:
+    return y + jnp.broadcast_to(bias, y.shape)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 
 def as_float(x: ArrayLike) -> Array:
@@ -11,27 +11,12 @@ def as_float(x: ArrayLike) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
-def as_coefficients(a: ArrayLike) -> Float[Array, "*batch atoms"]:
-    a = as_float(a)
-    if not a.ndim or not a.shape[-1]:
-        raise ValueError(f"a must have shape [..., atoms], got {a.shape}")
-    return a
-
-
-def as_noise(xi: ArrayLike, a: Array) -> Float[Array, "features atoms"]:
-    xi = as_float(xi)
-    if xi.shape[1:] != a.shape[-1:]:
-        raise ValueError(f"xi must have shape [features, {a.shape[-1]}], got {xi.shape}")
-    return xi
-
-
-def as_rates(rates: ArrayLike, like: Array) -> Float[Array, "*ones atoms"]:
-    """The rates, with as many axes as `like`, whose last axis is the atoms."""
+def as_rates(rates: ArrayLike, atoms: int) -> Float[Array, " atoms"]:
     check_rates(rates)
     rates = as_float(rates)
-    if rates.shape != like.shape[-1:]:
-        raise ValueError(f"rates must have shape [{like.shape[-1]}], got {rates.shape}")
-    return jnp.expand_dims(rates, range(like.ndim - 1))
+    if rates.shape != (atoms,):
+        raise ValueError(f"rates must have shape [{atoms}], got {rates.shape}")
+    return rates
 
 
 def check_rates(rates: ArrayLike, largest: float = np.inf) -> None:
@@ -43,3 +28,17 @@ def check_rates(rates: ArrayLike, largest: float = np.inf) -> None:
     if wrong.size:
         limit = "finite" if largest == np.inf else f"at most {largest:g}"
         raise ValueError(f"rates must be positive and {limit}, got {wrong[0]}")
+
+
+def as_indices(atoms: ArrayLike, count: int) -> Int[Array, " chosen"]:
+    if not isinstance(atoms, jax.core.Tracer) and not np.isin(atoms, range(count)).all():
+        raise ValueError(f"atoms must be between 0 and {count - 1}, got {atoms}")
+    atoms = jnp.asarray(atoms)
+    if atoms.ndim != 1:
+        raise ValueError(f"atoms must be a list of indices, got shape {atoms.shape}")
+    return atoms
+
+
+def like(x: Array, other: Array) -> Array:
+    """`x` with leading axes of length 1 to match `other`, as strict rank promotion asks."""
+    return jnp.expand_dims(x, range(other.ndim - x.ndim))

@@ -1,21 +1,28 @@
 """The atoms' rates, and the Poisson counts that are drawn once from them."""
 
-import math
-
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from poissonrf.arrays import as_float, as_rates, check_rates
+from poissonrf.arrays import as_float, as_rates, check_rates, like
 
 MAX_RATE = 1e4  # past this, the float32 rejection test in JAX's sampler loses its accuracy
 
 
-def equal_rates(atoms: int, active: float) -> tuple[float, ...]:
-    """Equal rates λ at which `active` = Σ(1 − exp(−λ)) of the atoms are expected to be non-zero."""
+def rates_for(atoms: int, active: float, *, spread: float = 1.0) -> tuple[float, ...]:
+    """Rates λ at which `active` = Σ(1 − exp(−λⱼ)) atoms are expected to have a count above 0.
+
+    They rise in equal ratios, and the last is `spread` times the first.
+    """
     if not 0 < active < atoms:
         raise ValueError(f"active must be above 0 and below the {atoms} atoms, got {active}")
-    return (-math.log1p(-active / atoms),) * atoms
+    if not 1 <= spread < np.inf:
+        raise ValueError(f"spread must be finite and at least 1, got {spread}")
+    shape = -np.log1p(-active / atoms) * np.geomspace(1, spread, atoms)
+    scale = scipy.optimize.brentq(lambda s: active + np.expm1(-s * shape).sum(), 0, 2, xtol=1e-300)
+    return tuple((scale * shape).tolist())
 
 
 def sample_counts(
@@ -38,5 +45,10 @@ def center(
 ) -> Float[Array, "features atoms"]:
     """ξⱼ = (Nⱼ − λⱼ)/√λⱼ, which has mean 0 and variance 1."""
     counts = as_float(counts)
-    rates = as_rates(rates, counts)
+    rates = like(as_rates(rates, counts.shape[-1]), counts)
     return (counts - rates) / jnp.sqrt(rates)
+
+
+def uncenter(xi: Float[Array, "features atoms"], rates: Array) -> Int[Array, "features atoms"]:
+    """The counts that `center` turned into `xi`."""
+    return jnp.round(xi * jnp.sqrt(rates)[None] + rates[None]).astype(jnp.int32)

@@ -1,52 +1,83 @@
-"""The Poisson random-feature layer."""
+"""The random-feature layers. Their noise is drawn once, and lives in the "constants" collection."""
 
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
+import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from poissonrf import chaos, regularizer
+from poissonrf import chaos, measures, regularizer
 from poissonrf.atoms import center, sample_counts
+from poissonrf.noise import Noise, Sparse, sparsify
+
+SPARSE_SHARE = 1 / 128  # of atoms active, at or under which the sparse path is faster on a CPU
 
 
 class PoissonFeatures(nn.Module):
-    """F(h) = Σ_{j≠k} aⱼ(h)aₖ(h)ξⱼξₖ, with a(h) = Wh + b learned.
-
-    The centred counts ξ are drawn once and live in the "constants" collection. E[F] = 0 for every
-    input, so counts drawn anew at each step would carry no signal.
+    """F(h) = Σ_{j≠k} Kⱼₖ(h)ξⱼξₖ. E[F] = 0 for every h, so noise drawn anew would carry no signal.
 
     Attributes:
+        kernel: a module from h to a kernel: one of `poissonrf.learned`, or your own.
         features: the number of outputs, each with its own counts.
-        rates: λ, one for each atom. See `equal_rates`.
-        spec: the scaling of a(h), and the form of `penalty`.
+        rates: λ, one for each atom. See `rates_for`.
+        noise: "gaussian" draws standard normals for ξ, which gives the Gaussian control.
+        sparse: touch only the active atoms. None does so where that is known to be faster.
+        spec: the scaling of the kernel, and the form of `penalty`.
     """
 
+    kernel: nn.Module
     features: int
     rates: tuple[float, ...]
+    noise: Literal["poisson", "gaussian"] = "poisson"
+    sparse: bool | None = None
     spec: regularizer.Spec = regularizer.PRESETS["default"]
 
-    @nn.compact
-    def __call__(self, h: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
-        atoms = len(self.rates)
-        # Inputs of unit variance start with Σaⱼ² near 1/√2, where Var F is near 1.
-        init = nn.initializers.variance_scaling(2**-0.5 / atoms, "fan_in", "normal")
-        params = {
-            "kernel": self.param("kernel", init, (h.shape[-1], atoms)),
-            "bias": self.param("bias", nn.initializers.zeros, (atoms,)),
-        }
+    def setup(self) -> None:
         xi = self.variable("constants", "xi", self._draw_noise).value
-        return chaos.features(regularizer.coefficients(params, h, self.spec), xi)
+        # The variables are the same on every backend, so a checkpoint moves between them.
+        use_sparse = self.sparse or jax.default_backend() == "cpu"
+        self.xi = xi.xi if isinstance(xi, Sparse) and not use_sparse else xi
+
+    def __call__(self, h: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
+        return chaos.features(self.spec.scale(self.kernel(h)), self.xi)
 
     def penalty(
         self, h: Float[Array, "*batch n"], **keywords: Any
     ) -> tuple[Float[Array, ""], regularizer.Info]:
-        """`poissonrf.penalty` with this layer's parameters, counts, rates and spec."""
-        params, xi = self.variables["params"], self.variables["constants"]["xi"]
-        rates = np.asarray(self.rates)
-        return regularizer.penalty(params, h, self.spec, xi=xi, rates=rates, **keywords)
+        """`poissonrf.penalty` with this layer's parameters, kernel, noise, rates and spec."""
+        keywords |= {
+            "kernel": self.kernel.unbind()[0],
+            "xi": self.xi,
+            "rates": np.array(self.rates),
+        }
+        return regularizer.penalty(self.variables.get("params", {}), h, self.spec, **keywords)
+
+    def diagnostics(self, h: Float[Array, "batch n"], key: PRNGKeyArray) -> dict[str, Array]:
+        """`poissonrf.diagnostics` of this layer."""
+        a, rates = self.spec.scale(self.kernel(h)), np.array(self.rates)
+        return measures.diagnostics(a, self.xi, rates, key, counts=self.noise == "poisson")
 
     @nn.nowrap
-    def _draw_noise(self) -> Float[Array, "features atoms"]:
-        rates = np.asarray(self.rates)
-        return center(sample_counts(self.make_rng("params"), rates, self.features), rates)
+    def _draw_noise(self) -> Noise:
+        key, rates = self.make_rng("params"), np.array(self.rates)
+        if self.noise == "gaussian" and not self.sparse:
+            return jax.random.normal(key, (self.features, len(rates)))
+        if self.noise != "poisson":
+            raise ValueError(f"noise must be 'poisson', or 'gaussian' if dense, got {self.noise!r}")
+        xi = center(sample_counts(key, rates, self.features), rates)
+        is_rare = -np.expm1(-rates).mean() <= SPARSE_SHARE
+        return sparsify(xi, rates) if (is_rare if self.sparse is None else self.sparse) else xi
+
+
+class GaussianProjection(nn.Module):
+    """The baseline: h·Z/√n, with Z a fixed standard normal matrix."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, h: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
+        def draw() -> Array:
+            return jax.random.normal(self.make_rng("params"), (h.shape[-1], self.features))
+
+        return h @ self.variable("constants", "projection", draw).value / h.shape[-1] ** 0.5

@@ -3,18 +3,22 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Mapping
-from typing import Literal, NamedTuple
+import typing
+from collections.abc import Hashable
+from typing import Any, Literal, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos
-from poissonrf.arrays import as_float
-from poissonrf.energies import energy, expected_energy, sampled_energy
+from poissonrf import chaos, energies
+from poissonrf.kernels import Kernel, KernelLike, as_kernel
+from poissonrf.learned import ProductKernel
+from poissonrf.noise import NoiseLike
 
 EPS = 1e-8
+Energy = Literal["exact", "expected", "sampled"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,60 +31,58 @@ class Spec:
         normalize: scale each example to Var F = 1, and penalise E₄ itself. Otherwise the penalty is
             E₄/(stop_gradient(V)² + ε) + β(V − 1)², with V the minibatch variance of the features.
         samples: the atoms drawn for each example, when sampled.
-        variance_weight: β.
+        importance: draw them by `poissonrf.importance`, and not uniformly.
+        variance_weight: β. The first term pulls V down, and wins unless β is over 4·E₄/V².
     """
 
-    energy: Literal["exact", "expected", "sampled"] = "exact"
+    energy: Energy = "exact"
     normalize: bool = True
     samples: int = 16
-    variance_weight: float = 1.0
+    importance: bool = False
+    variance_weight: float = 100.0
 
     def __post_init__(self) -> None:
-        if self.energy not in ("exact", "expected", "sampled"):
+        if self.energy not in typing.get_args(Energy):
             raise ValueError(
-                f"energy must be 'exact', 'expected' or 'sampled', got {self.energy!r}"
+                f"energy must be one of {typing.get_args(Energy)}, got {self.energy!r}"
             )
         for name, least in {"samples": 1, "variance_weight": 0}.items():
             if not least <= (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"{name} must be finite and at least {least}, got {value}")
+
+    def scale(self, a: KernelLike) -> Kernel:
+        """The kernel that the features are computed from."""
+        return chaos.normalize(a) if self.normalize else as_kernel(a)
 
 
 PRESETS = {"default": Spec(), "specified": Spec(energy="sampled", normalize=False)}
 
 
 class Info(NamedTuple):
-    """Diagnostics for each example.
+    """Diagnostics over the batch.
 
     Attributes:
-        energy: E₄, in the spec's form.
-        variance: the exact Var F.
-        state: the `state` of the next call.
+        penalty: the penalty's value.
+        energy: the mean of E₄, in the spec's form.
+        variance: V, or None if each example is normalised.
+        state: the `state` of the next call. This penalty has none.
     """
 
-    energy: Float[Array, "*batch"]
-    variance: Float[Array, "*batch"]
+    penalty: Float[Array, ""]
+    energy: Float[Array, ""]
+    variance: Float[Array, ""] | None
     state: None
 
 
-def coefficients(
-    params: Mapping[str, ArrayLike], h: Float[ArrayLike, "*batch n"], spec: Spec
-) -> Float[Array, "*batch atoms"]:
-    """a(h) = Wh + b, scaled to Var F = 1 if the spec says so."""
-    h, kernel = as_float(h), as_float(params["kernel"])
-    if h.shape[-1:] != kernel.shape[:1]:
-        raise ValueError(f"batch must have shape [..., {len(kernel)}], got {h.shape}")
-    a = h @ kernel + jnp.expand_dims(params["bias"], range(h.ndim - 1))
-    return chaos.normalize(a) if spec.normalize else a
-
-
-@functools.partial(jax.jit, static_argnames=("spec", "axis_name"))
+@functools.partial(jax.jit, static_argnames=("spec", "kernel", "axis_name"))
 def penalty(
-    params: Mapping[str, ArrayLike],
+    params: Any,
     batch: Float[ArrayLike, "*batch n"],
     spec: Spec = PRESETS["default"],
     *,
-    xi: Float[ArrayLike, "features atoms"],
+    xi: NoiseLike,
     rates: Float[ArrayLike, " atoms"],
+    kernel: nn.Module | None = None,
     key: PRNGKeyArray | None = None,
     state: None = None,
     axis_name: Hashable | None = None,
@@ -88,37 +90,44 @@ def penalty(
     """The normalised fourth add-one energy of a `PoissonFeatures` layer, averaged over the batch.
 
     Args:
-        params: the layer's parameters, `{"kernel": [n, atoms], "bias": [atoms]}`.
+        params: the layer's parameters, `{"kernel": those of its kernel module}`.
         batch: h, the layer's input.
         spec: the form of the penalty.
         xi: the layer's centred counts.
         rates: λ, the atoms' rates.
+        kernel: the layer's kernel module. None is a `ProductKernel` of order 2.
         key: draws the sampled atoms. Give every device the same one.
-        state: `info.state` of the last call, or None at the start.
+        state: unused.
         axis_name: the mapped axis over which the batch is split, if any.
 
     Returns:
         The unweighted penalty, and its diagnostics.
     """
 
-    def batch_mean(x: Array) -> Array:
+    def mean(x: Array) -> Array:
         return x.mean() if axis_name is None else jax.lax.pmean(x.mean(), axis_name)
 
-    a = coefficients(params, batch, spec)
+    module = kernel or ProductKernel(jnp.asarray(rates).size)
+    outputs: Any = module.apply({"params": params.get("kernel", {})}, batch)
+    a = spec.scale(outputs)
     if spec.energy == "exact":
-        energies = energy(a, xi, rates)
+        energy = mean(energies.energy(a, xi, rates))
     elif spec.energy == "expected":
-        energies = expected_energy(a, rates)
+        energy = mean(energies.expected_energy(a, rates))
     elif key is None:
         raise ValueError("key is needed to sample atoms")
     else:
-        energies = sampled_energy(a, xi, rates, key, spec.samples, axis_name=axis_name)
+        weights = energies.importance(a, rates) if spec.importance else None
+        energy = mean(
+            energies.sampled_energy(
+                a, xi, rates, key, spec.samples, weights=weights, axis_name=axis_name
+            )
+        )
+    if spec.normalize:
+        return energy, Info(energy, energy, None, state)
 
-    value = batch_mean(energies)
-    if not spec.normalize:
-        outputs = chaos.features(a, xi)
-        var = batch_mean((outputs - batch_mean(outputs)) ** 2)
-        # A gradient through the denominator would reward heavy tails, which raise the variance.
-        value = value / (jax.lax.stop_gradient(var) ** 2 + EPS)
-        value += spec.variance_weight * (var - 1) ** 2
-    return value, Info(energies, chaos.variance(a), state)
+    features = chaos.features(a, xi)
+    var = mean((features - mean(features)) ** 2)
+    # A gradient through the denominator would reward heavy tails, which raise the variance.
+    value = energy / (jax.lax.stop_gradient(var) ** 2 + EPS) + spec.variance_weight * (var - 1) ** 2
+    return value, Info(value, energy, var, state)

@@ -8,6 +8,7 @@ from reglab.blocks import AnyBlock, Projection
 from reglab.data import DataConfig
 from reglab.optimizer import OptimizerConfig
 from reglab.schema import Section, UserPath
+from reglab.spikes import SpikeConfig
 
 
 class Config(Section):
@@ -22,6 +23,7 @@ class Config(Section):
     data: DataConfig
     model: tuple[AnyBlock, ...]
     optimizer: OptimizerConfig = OptimizerConfig()
+    spikes: SpikeConfig | None = None
 
     @model_validator(mode="after")
     def _check_blocks(self) -> Self:
@@ -30,6 +32,8 @@ class Config(Section):
         for index, block in enumerate(self.model[:-1]):
             if isinstance(block, Projection) and block.features is None:
                 raise ValueError(f"model.{index} needs features; only the last block may omit them")
+        if self.spikes and self.spikes.block >= len(self.model):
+            raise ValueError(f"spikes.block must be a position from 0 to {len(self.model) - 1}")
         return self
 
     def with_horizon(self, steps: int) -> Self:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -55,12 +56,16 @@ def progress_bar(start: int, total: int) -> Iterator[Callable[[int, Row], None]]
 
 
 def closing(config: Config, summary: dict[str, Any]) -> None:
-    splits = [split for split in ("validation", "test") if f"{split}_loss" in summary]
-    table = Table("", *splits, box=box.SIMPLE_HEAD)
-    names = [key.removeprefix("test_") for key in summary if key.startswith("test_")]
-    for name in sorted(names, key=lambda name: "/" in name):
-        table.add_row(name, *(f"{summary[f'{split}_{name}']:.4g}" for split in splits))
+    prefixes = ("validation_", "test_", "unpruned_test_")
+    columns = [prefix for prefix in prefixes if f"{prefix}loss" in summary]
+    table = Table("", *(c.replace("_", " ").strip() for c in columns), box=box.SIMPLE_HEAD)
+    for name in (key.removeprefix("test_") for key in summary if key.startswith("test_")):
+        values = (summary.get(column + name) for column in columns)
+        table.add_row(name, *("" if value is None else f"{value:.4g}" for value in values))
     Console().print(table)
+    for block, formulas in summary.get("formulas", {}).items():
+        more = f" (and {len(formulas) - 1} more outputs)" * (len(formulas) > 1)
+        print(f"Pruned {block}: {textwrap.shorten(formulas[0], 400)}{more}")
     print(
         f"Finished {summary['step']:,} steps at {summary['step_ms']:.2f} ms each, with "
         f"{summary['parameters']:,} parameters. The run is in {config.workdir}"

@@ -1,8 +1,9 @@
 """A list of blocks, as one function with its penalties."""
 
 import contextlib
+import copy
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -81,7 +82,7 @@ class Model:
         """The input of each block from `start` on, and then the model's output."""
         activations = [x]
         for index, block in list(enumerate(self.blocks))[start:]:
-            x = block.activate(block.call(self._bind(variables, index), x, train=train))
+            x = block.activate(block.call(self.bind(variables, index), x, train=train))
             activations.append(x)
         return activations
 
@@ -97,18 +98,15 @@ class Model:
     ) -> dict[int, Penalty]:
         """The penalty of each block that has one. `loss` maps the model's output to losses."""
 
-        def loss_after(index: int, y: Array) -> Array:
-            x = self.blocks[index].activate(y)
-            losses = loss(self.activations(variables, x, train=train, start=index + 1)[-1])
-            return losses.reshape(-1, *y.shape[:-1]).mean(0)
-
         penalties = {}
         for index, block in self.penalized.items():
             with self._blame(index):
                 value, info = block.penalize(
-                    self._bind(variables, index),
+                    self.bind(variables, index),
                     activations[index],
-                    task_loss=functools.partial(loss_after, index),
+                    task_loss=functools.partial(
+                        self.loss_after, variables, index, loss, train=train
+                    ),
                     key=jax.random.fold_in(key, index),
                     state=variables.penalty_states[index],
                     axis_name=axis_name,
@@ -116,7 +114,45 @@ class Model:
             penalties[index] = Penalty(block.method, value, info)
         return penalties
 
-    def _bind(self, variables: Variables, index: int) -> nn.Module:
+    def diagnostics(
+        self, variables: Variables, x: Array, loss: Callable[[Array], Array], key: PRNGKeyArray
+    ) -> dict[str, Array]:
+        """Each method's statistics on the batch `x`, whether or not its penalty is on."""
+        activations = self.activations(variables, x)
+        groups = []
+        for index, block in enumerate(self.blocks):
+            if isinstance(block, Penalized):
+                layer, block_key = self.bind(variables, index), jax.random.fold_in(key, index)
+                task_loss = functools.partial(self.loss_after, variables, index, loss)
+                groups.append(
+                    (block.method, block.diagnose(layer, activations[index], block_key, task_loss))
+                )
+        return by_method(groups)
+
+    def loss_after(
+        self,
+        variables: Variables,
+        index: int,
+        loss: Callable[[Array], Array],
+        y: Array,
+        *,
+        train: bool = False,
+    ) -> Array:
+        """The loss of each example, given the output `y` of block `index`'s layer."""
+        x = self.blocks[index].activate(y)
+        losses = loss(self.activations(variables, x, train=train, start=index + 1)[-1])
+        return losses.reshape(-1, *y.shape[:-1]).mean(0)
+
+    def replace(
+        self, variables: Variables, index: int, layer: nn.Module, params: Any
+    ) -> tuple["Model", Variables]:
+        """A copy of the model and its variables, with another layer in one block."""
+        model, all_params = copy.copy(self), list(variables.params)
+        model.layers = [*self.layers[:index], layer, *self.layers[index + 1 :]]
+        all_params[index] = params
+        return model, variables._replace(params=all_params)
+
+    def bind(self, variables: Variables, index: int) -> nn.Module:
         collections = {"params": variables.params[index], "constants": variables.constants[index]}
         return self.layers[index].bind(collections)
 
@@ -129,19 +165,14 @@ class Model:
             raise UsageError(f"model.{index} ({self.blocks[index].type}): {error}") from error
 
 
-def penalty_totals(penalties: dict[int, Penalty]) -> dict[str, Array]:
-    """`method/penalty`: the unweighted penalties, summed over each method's blocks."""
-    totals: dict[str, Any] = {}
-    for method, value, _ in penalties.values():
-        totals[f"{method}/penalty"] = totals.get(f"{method}/penalty", 0) + value
-    return totals
-
-
-def diagnostics(penalties: dict[int, Penalty]) -> dict[str, Array]:
-    """`method/name`: each diagnostic, as a scalar or for each example, averaged over the blocks."""
-    groups: dict[str, list[Array]] = {}
-    for method, _, info in penalties.values():
-        for name, value in info._asdict().items():
+def by_method(groups: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Array]:
+    """Names blocks' figures `method/name`. A method's penalties add up; the rest are averaged."""
+    figures: dict[str, list[Array]] = {}
+    for method, values in groups:
+        for name, value in values.items():
             if name != "state" and value is not None:
-                groups.setdefault(f"{method}/{name}", []).append(value.mean(range(value.ndim - 1)))
-    return {name: jnp.stack(values).mean(0) for name, values in groups.items()}
+                figures.setdefault(f"{method}/{name}", []).append(value)
+    return {
+        name: jnp.stack(values).sum() / (1 if name.endswith("/penalty") else len(values))
+        for name, values in figures.items()
+    }

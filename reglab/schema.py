@@ -23,7 +23,10 @@ class Section(pydantic.BaseModel):
         for key, value in keys.items() if isinstance(keys, Mapping) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
-            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+            if isinstance(value, bool) and cls.model_fields[key].annotation not in (
+                bool,
+                bool | None,
+            ):
                 raise ValueError(f"{key} cannot be {str(value).lower()}")
         return keys
 

@@ -17,7 +17,14 @@ from reglab.errors import UsageError
 from reglab.metrics import Tally
 
 HEADER = "# Every setting of this run, as reglab resolved it.\n"
-OUTPUTS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "tensorboard")
+OUTPUTS = (
+    "config.yaml",
+    "metrics.jsonl",
+    "summary.json",
+    "pruned.json",
+    "checkpoints",
+    "tensorboard",
+)
 # These change no parameter. The data is compared by its contents, so it may move.
 FREE_KEYS = {
     "workdir", "steps", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
@@ -64,8 +71,8 @@ class Workdir:
     def write_config(self) -> None:
         _write(self.config.workdir / "config.yaml", HEADER + configfile.dump(self.config))
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        _write(self.config.workdir / "summary.json", json.dumps(summary, indent=2) + "\n")
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        _write(self.config.workdir / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 @contextlib.contextmanager

@@ -25,15 +25,19 @@ def assert_matches(fast, reference, *args, tolerance=1e-4, floor=0.0):
     def value_and_gradients(f, dtype):
         def both(*args):
             value, pullback = jax.vjp(f, *args)
-            direction = np.random.default_rng(1).normal(size=value.shape)
-            return value, pullback(direction.astype(value.dtype))
+            normal = np.random.default_rng(1).normal
+            direction = jax.tree.map(lambda v: normal(size=v.shape).astype(v.dtype), value)
+            # A gradient for each output, since they may differ in size by orders of magnitude.
+            leaves, structure = jax.tree.flatten(direction)
+            alone = ([x * (x is kept) for x in leaves] for kept in leaves)
+            return value, [pullback(jax.tree.unflatten(structure, d)) for d in alone]
 
         rounded = jax.tree.map(lambda x: np.asarray(x, np.float32).astype(dtype), args)
         return jax.device_get(jax.jit(both)(*rounded))
 
     with jax.enable_x64():
         expected = value_and_gradients(reference, np.float64)
-    assert expected[0].dtype == np.float64
+    assert all(leaf.dtype == np.float64 for leaf in jax.tree.leaves(expected))
     assert_close(value_and_gradients(fast, np.float32), expected, tolerance, floor)
 
 

@@ -12,8 +12,17 @@ import frames
 import poissonrf
 
 METHODS = ["bhreg", "frames", "poissonrf"]
-MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "scipy"}
-PURE_STANDARD_LIBRARY = {"collections", "dataclasses", "functools", "itertools", "math", "typing"}
+MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "optax", "scipy"}
+PURE_STANDARD_LIBRARY = {
+    "abc",
+    "bisect",
+    "collections",
+    "dataclasses",
+    "functools",
+    "itertools",
+    "math",
+    "typing",
+}
 
 
 def imports(package):

@@ -1,13 +1,15 @@
+import collections
 import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import assert_close, assert_finite, assert_matches
 
 import bhreg
-from bhreg.layer import output_scale
+from bhreg import output_scale, polynomial
 
 KEY = jax.random.key(0)
 
@@ -63,6 +65,37 @@ def test_chosen_terms_keep_their_order_and_take_little_memory(rng):
     assert sum(block.size for block in basis.blocks) <= 16 * len(alpha)
     coeffs, h = rng.normal(size=len(alpha)), np.exp(1j * rng.normal(size=(4, 500)))
     assert_close(bhreg.evaluate(coeffs, h, basis), np.prod(h[:, None] ** alpha, -1) @ coeffs)
+
+
+@pytest.mark.parametrize("terms", [10, 30])
+def test_a_random_basis_is_a_uniform_subset(terms):
+    full = set(map(tuple, bhreg.full_basis(4, 3, 3, lower_degrees=True).exponents().tolist()))
+    seen = collections.Counter()
+    for seed in range(300):
+        alpha = bhreg.random_basis(4, 3, 3, terms, lower_degrees=True, seed=seed).exponents()
+        drawn = set(map(tuple, alpha.tolist()))
+        assert len(drawn) == terms
+        seen.update(drawn)
+    assert set(seen) == full
+    assert scipy.stats.chisquare(list(seen.values())).pvalue > 0.01
+
+
+def test_a_random_basis_reaches_where_a_full_one_cannot():
+    first, again = (bhreg.random_basis(784, 16, 4, 2000, seed=1).exponents() for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+    assert set(first.sum(1)) == {16}
+    assert np.count_nonzero(first, 1).max() == 4
+
+
+def test_a_batch_in_chunks_gives_the_same_result(rng, monkeypatch):
+    basis = bhreg.random_basis(40, 5, 3, 60)
+    monkeypatch.setattr(polynomial, "MAX_PRODUCTS", 200)
+    assert_matches(
+        lambda c, h: bhreg.evaluate(c, h, basis),
+        lambda c, h: naive_polynomial(c, h, basis.exponents()),
+        rng.normal(size=60),
+        rng.uniform(-1, 1, (11, 40)),
+    )
 
 
 def test_a_basis_is_a_plain_or_a_static_argument(rng):
@@ -125,7 +158,10 @@ def test_the_default_counts_terms_alike_at_every_degree(degree, support):
     assert_close((value, info.effective_terms), (np.log(5), 5))
 
 
-@pytest.mark.parametrize("spec", [bhreg.Spec(ridge=0), bhreg.PRESETS["specified"]])
+@pytest.mark.parametrize(
+    "spec",
+    [bhreg.Spec(ridge=0), bhreg.PRESETS["specified"], bhreg.Spec(form="probes", moving_max=0.9)],
+)
 def test_the_ratio_ignores_scale_and_is_safe_at_zero(rng, spec):
     basis = bhreg.full_basis(4, 8, 2)
     coeffs = rng.normal(size=len(basis)).astype(np.float32)
@@ -140,6 +176,73 @@ def test_the_ratio_ignores_scale_and_is_safe_at_zero(rng, spec):
     assert_finite(f(0 * coeffs))
     rounded = jnp.asarray(coeffs, jnp.bfloat16)
     assert_close(f(rounded)[0], f(rounded.astype(jnp.float32))[0], 1e-6)
+
+
+@pytest.mark.parametrize("form", ["l1", "lp", "l2", "supremum"])
+def test_the_controls_match_their_formulas(rng, form):
+    basis = bhreg.full_basis(4, 3, 2)
+    phases = np.exp(
+        2j * np.pi * np.asarray(jax.random.uniform(KEY, (64, 4)), float) @ basis.exponents().T
+    )
+    references = {
+        "l1": lambda c: jnp.abs(c).sum(),
+        "lp": lambda c: (jnp.abs(c) ** 1.5).sum(),
+        "l2": lambda c: c @ c,
+        "supremum": lambda c: jnp.abs(phases @ c).max() ** 2,
+    }
+
+    def f(c):
+        return bhreg.penalty({"coeffs": c}, None, bhreg.Spec(form=form), basis=basis, key=KEY)[0]
+
+    assert_matches(f, references[form], rng.normal(size=len(basis)))
+    assert not jax.grad(f)(np.zeros(len(basis))).any()
+
+
+def test_the_moving_maximum_holds_its_peak_and_keeps_its_gradient(rng):
+    basis, spec = bhreg.full_basis(4, 4, 2), bhreg.Spec(form="probes", moving_max=0.5, safety=1.1)
+    coeffs = rng.normal(size=len(basis))
+
+    def f(c, state):
+        return bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY, state=state)
+
+    state = f(coeffs, None)[1].state
+    plain = bhreg.penalty(
+        {"coeffs": coeffs}, None, bhreg.PRESETS["specified"], basis=basis, key=KEY
+    )[1]
+    assert_close(f(coeffs, state)[1].ratio, plain.ratio)
+    high = state._replace(peak=jnp.float32(10))
+    assert f(coeffs, high)[1].state.peak == 5
+
+    def reference(c):
+        ratio = (jnp.abs(c) ** 1.6).sum() ** (1 / 1.6) / (5 * jnp.linalg.norm(c))
+        return jax.nn.softplus(ratio - 1.1 * bhreg.bound(4, 2)) ** 2
+
+    assert_matches(lambda c: f(c, high)[0], reference, coeffs)
+
+
+def test_calls_between_applications_skip_the_work(rng, monkeypatch):
+    basis, spec, calls = bhreg.full_basis(4, 3, 2), bhreg.Spec(form="probes", every=3), []
+
+    def counted(coeffs, *args):
+        jax.debug.callback(lambda: calls.append(1))
+        return bhreg.ratio.probe_supremum(coeffs, *args)
+
+    monkeypatch.setattr(bhreg.regularizer, "probe_supremum", counted)
+    f = jax.jit(
+        jax.value_and_grad(
+            lambda c, s: bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY, state=s),
+            has_aux=True,
+        )
+    )
+    coeffs, state, history = rng.normal(size=len(basis)), None, []
+    for _ in range(5):
+        calls.clear()
+        (value, info), gradient = f(coeffs, state)
+        jax.effects_barrier()
+        state = info.state
+        history.append((bool(calls), bool(value), bool(gradient.any())))
+        assert info.penalty > 0
+    assert history == [(applied,) * 3 for applied in (True, False, False, True, False)]
 
 
 def test_the_layer_normalises_its_input_and_is_safe_on_a_blank_one(rng):
@@ -167,7 +270,7 @@ def test_the_output_scale_is_the_monomials_root_mean_square(rng):
     "call, message",
     [
         (lambda b: bhreg.full_basis(4, 0, 2), "degree"),
-        (lambda b: bhreg.full_basis(784, 8, 3), "1,682,[0-9,]+ terms"),
+        (lambda b: bhreg.full_basis(784, 8, 3), "1,682,[0-9,]+ terms.*random_basis"),
         (lambda b: bhreg.basis_from_exponents([[1, -1]]), "alpha"),
         (lambda b: bhreg.basis_from_exponents([[1, 2], [1, 2]]), "twice"),
         (lambda b: bhreg.evaluate(np.ones(5), np.ones((2, 3)), b), "coeffs"),
@@ -180,6 +283,8 @@ def test_the_output_scale_is_the_monomials_root_mean_square(rng):
             "key",
         ),
         (lambda b: bhreg.Spec(probes=0), "probes"),
+        (lambda b: bhreg.Spec(moving_max=0.9), "moving_max"),
+        (lambda b: bhreg.random_basis(3, 2, 2, 7), "at most 6"),
     ],
 )
 def test_a_wrong_argument_is_named(call, message):

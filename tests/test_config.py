@@ -41,7 +41,7 @@ def test_overrides_reach_lists_presets_and_paths():
         "workdir=1e-3 #2",
     ]
     config = configfile.load("bh", overrides)
-    assert config.model[2].penalty == bhreg.Spec(supremum="probes", ridge=0, probes=8)
+    assert config.model[2].penalty == bhreg.Spec(form="probes", probes=8)
     assert config.workdir.name == "1e-3 #2"
     assert (
         configfile.load("bh", ["model.2.penalty=specified"]).model[2].penalty

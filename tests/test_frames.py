@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import flax.linen as nn
 import jax
@@ -10,6 +11,7 @@ from helpers import assert_close, assert_finite, assert_matches
 import frames
 
 KEY = jax.random.key(0)
+KINDS = ["hadamard", "haar", "permutation"]
 
 
 def matrices(rotations, n):
@@ -39,9 +41,12 @@ def test_frames_are_orthogonal_and_spread_a_spike(n):
     assert naive_top(r.transpose(0, 2, 1), b).mean(0).max() <= 1.25 * naive_top(haar, b).mean()
 
 
-def test_average_matches_the_formula(rng):
-    rotations = frames.sample(KEY, 72, 3)
+@pytest.mark.parametrize("kind", KINDS)
+def test_average_matches_the_formula(rng, kind):
+    rotations = frames.sample(KEY, 72, 3, kind=kind)
     r = matrices(rotations, 72)
+    assert_close(r @ r.mT, np.stack([np.eye(72)] * 3), 1e-5)
+    assert (np.count_nonzero(r) == 3 * 72) == (kind == "permutation")
     assert_matches(
         lambda w, x: frames.average(lambda v: jnp.tanh(v @ w), rotations, x),
         lambda w, x: sum(jnp.tanh(x @ m.T @ w) @ m for m in r) / 3,
@@ -50,7 +55,9 @@ def test_average_matches_the_formula(rng):
     )
 
 
-def test_tensor_train_matches_the_formula(rng):
+@pytest.mark.parametrize("speed", [0, 1e9], ids=["core by core", "whole matrix"])
+def test_tensor_train_matches_the_formula(rng, monkeypatch, speed):
+    monkeypatch.setattr(frames.tensors, "WIDE_PRODUCT_SPEED", speed)
     layer, x = frames.TensorTrain(features=12, rank=3, cores=3), rng.normal(size=(5, 30))
 
     def reference(p, x):
@@ -60,6 +67,12 @@ def test_tensor_train_matches_the_formula(rng):
 
     params = jax.jit(layer.init)(KEY, x)["params"]
     assert_matches(lambda p, x: layer.apply({"params": p}, x), reference, params, x)
+
+
+def test_rank_for_budget():
+    # 784 → 256 has two cores of 28·16·rank entries; order 3 has three factors. Both add a bias.
+    assert frames.rank_for_budget(frames.TensorTrain(256), 784, 896 * 7 + 256) == 7
+    assert frames.rank_for_budget(frames.Contraction(10), 10, 30 * 7 + 9) == 6
 
 
 def test_contraction_matches_the_formula(rng):
@@ -93,7 +106,7 @@ def test_bulk_error_is_small_when_flat_and_one_on_the_coherent_block(rng):
 @pytest.mark.parametrize("second_order", [True, False])
 def test_the_specified_penalty_matches_the_pseudocode(rng, second_order):
     spec = dataclasses.replace(
-        frames.PRESETS["specified"], gradient_weight=0.7, second_order=second_order
+        frames.PRESETS["specified"], gradient_weight=0.7, second_order=second_order, schedule=False
     )
     layer = frames.FrameAverage(frames.Contraction(10, rank=4), count=2, spec=spec)
     x, labels = rng.normal(size=(3, 10)), np.array([0, 7, 2])
@@ -131,6 +144,117 @@ def test_the_specified_penalty_matches_the_pseudocode(rng, second_order):
 def test_the_default_penalty_is_the_unrotated_top_energy(rng):
     x = rng.normal(size=(6, 49))
     assert_matches(lambda x: frames.penalty({}, x)[0], lambda x: naive_top(x, 7).mean(), x)
+
+
+def test_the_unrotated_gradient_term_matches_the_formula_at_any_batch_size(rng):
+    layer = frames.FrameAverage(
+        frames.Contraction(10, rank=4), count=2, spec=frames.Spec(gradient_weight=1)
+    )
+    x = rng.normal(size=(1, 10))
+    variables = jax.jit(layer.init)(KEY, x)
+    r = matrices(variables["constants"]["frames"], 10)
+
+    def losses(y):
+        return 1e-9 * jnp.sin(y).sum(-1)
+
+    def fast(params, copies):
+        bound = layer.bind(variables | {"params": {"layer": params}})
+        return bound.penalty(x.repeat(copies, 0), task_loss=losses)[1].gradient_top_energy
+
+    def reference(params):
+        gradient = jax.grad(
+            lambda x: losses(sum(m.T @ naive_contraction(params, m @ x) for m in r) / 2)
+        )
+        return naive_top(gradient(x[0]), 2)
+
+    for copies in (1, 1024):
+        assert_matches(
+            functools.partial(fast, copies=copies), reference, variables["params"]["layer"]
+        )
+
+
+def test_the_schedule_rises_only_while_activations_are_coherent(rng):
+    def weights(x, state=None):
+        def step(state, _):
+            value, info = frames.penalty({}, x, frames.Spec(schedule=True), state=state)
+            return info.state, (info.schedule_weight, value / info.penalty)
+
+        state, (applied, ratio) = jax.lax.scan(
+            step, state or frames.State(*jnp.zeros(3)), length=200
+        )
+        assert_close(ratio, applied)
+        return state, applied
+
+    gaussian = rng.normal(size=(32, 256))
+    state, rising = weights(np.maximum(gaussian, 0))
+    assert (rising[0], rising[-1]) == (0, 1)
+    assert weights(np.sign(gaussian), state)[1][-1] == 0
+    assert not weights(np.sign(gaussian))[1].any()
+    assert not weights(gaussian)[1].any()  # over the target, but q_N is already small
+
+
+@pytest.mark.parametrize("n, b", [(1, 1), (5, 2), (256, 6), (64, 64)])
+def test_the_gaussian_floor_matches_simulation(rng, n, b):
+    simulated = float(naive_top(rng.normal(size=(4000, n)), b).mean())
+    assert frames.gaussian_top_energy(n, b) == pytest.approx(simulated, rel=0.01)
+
+
+@pytest.mark.parametrize("kind, clip", [("hadamard", None), ("haar", 0.5), ("permutation", None)])
+@pytest.mark.parametrize("inner", [frames.TensorTrain(12, 3), frames.Contraction(12, 3, order=4)])
+def test_the_folded_layer_matches_the_ensemble(rng, inner, kind, clip):
+    layer, x = frames.FrameAverage(inner, 3, kind, clip), rng.normal(size=(9, 12))
+    variables = jax.jit(layer.init)(KEY, x)
+    variables["params"]["layer"]["bias"] = rng.normal(size=12)
+    r, clipped = matrices(variables["constants"]["frames"], 12), np.clip(x, -(clip or 9), clip or 9)
+    outputs = jax.jit(inner.apply)({"params": variables["params"]["layer"]}, clipped @ r.mT)
+    expected = (outputs @ r).mean(0)
+    folded, folded_variables = layer.bind(variables).fold()
+    assert_close(folded.apply(folded_variables, x), expected, 1e-5)
+    assert_close(jax.jit(layer.apply)(variables, x), expected, 1e-5)
+    assert_close(jax.jit(layer.apply)(variables, x[0]), expected[0], 1e-5)
+
+
+def test_a_folded_tensor_train_is_the_same_program_for_any_frame_count():
+    def program(count):
+        layer, x = frames.FrameAverage(frames.TensorTrain(16), count), np.ones((4, 16))
+        folded, variables = layer.bind(jax.jit(layer.init)(KEY, x)).fold()
+        return jax.jit(folded.apply).lower(variables, x).as_text()
+
+    assert program(2) == program(8)
+
+
+def test_diagnostics_tell_a_spike_from_its_rotations():
+    layer, x = frames.FrameAverage(frames.TensorTrain(256), kind="haar"), 3 * np.eye(256)
+    variables = jax.jit(layer.init)(KEY, x)
+
+    @jax.jit
+    def measure(variables):
+        bound = layer.clone(spec=frames.Spec(per_frame_loss=True)).bind(variables)
+        values = bound.diagnostics(x, jax.random.key(1), task_loss=lambda y: y[:, 0])
+        return values, bound(x, train=True).var(0).mean(), jax.grad(lambda x: bound(x)[0])(x[0])
+
+    values, variance, gradient = measure(variables)
+    floor = values["gaussian_top_energy"]
+    assert_close(
+        [values[name] for name in ("top_energy", "input_norm", "input_peak", "bulk_error")],
+        [1, 3, 3, 16],
+    )
+    assert_close([values["rotated_top_energy"], values["fresh_top_energy"]], [floor, floor], 0.02)
+    assert_close(
+        [values["frame_variance"], values["gradient_top_energy"]],
+        [variance, naive_top(gradient, 16)],
+    )
+
+
+def test_spikes_have_the_size_and_width_asked_for(rng):
+    x = rng.normal(size=(5, 30)).astype(np.float32)
+    added = frames.spike(KEY, x, 4, 2.0) - x
+    assert (np.count_nonzero(added, 1) == 4).all()
+    assert_close(np.linalg.norm(added, axis=1), 2 * np.linalg.norm(x, axis=1))
+    spiked = frames.spike_weights(KEY, {"kernel": x, "bias": x[0]}, 4, 2.0)
+    assert np.diff(np.flatnonzero(spiked["kernel"] - x)).tolist() == [1, 1, 1]
+    assert_close(np.linalg.norm(spiked["kernel"] - x), 2 * np.linalg.norm(x))
+    assert (spiked["bias"] == x[0]).all()
 
 
 def test_any_module_can_be_averaged(rng):

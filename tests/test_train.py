@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, assert_close, cifar_archive
 
 import train
-from reglab import configfile, data, display
+from reglab import configfile, data, display, evaluation
 from reglab.model import Model
 from reglab.workdir import Workdir, open_workdir
 
@@ -26,13 +26,17 @@ steps_per_call: 3
 data: {path: small.npz, validation: 11}
 optimizer: {lr: 0.01}
 model:
-  - {type: dense, features: 8, activation: tanh}
-  - {type: frames, layer: cp, rank: 3, count: 2}
+  - {type: dense, features: 8, activation: relu}
+  - {type: frames, rank: 3, count: 2, penalty: {schedule: true, target: 0.1}}
   - {type: poisson, features: 6, atoms: 16, active: 8}
-  - {type: polynomial, degree: 2}
+  - {type: polynomial, degree: 2, penalty: {form: probes, moving_max: 0.9, every: 2}}
 """
 LINEAR = "model=[{type: dense}]"
-SPECIFIED = [f"model.{index}.penalty=specified" for index in (1, 2, 3)]
+DEFAULT, SPECIFIED = (
+    [f"model.{index}.penalty={preset}" for index in (1, 2, 3)]
+    for preset in ("default", "specified")
+)
+UNSCHEDULED = [*SPECIFIED, "model.1.penalty={preset: specified, schedule: false}"]
 
 
 @pytest.fixture(autouse=True)
@@ -89,8 +93,43 @@ def test_the_quickstart_learns_the_digits_and_writes_its_files(capsys):
     assert "\x1b" not in output
 
 
-def test_the_teacher_is_fitted():
-    assert run(config="teacher")["test_mse"] < 0.04  # the variance of the noise in its targets
+def test_the_teacher_is_fitted_and_pruned(capsys):
+    assert train.main(["teacher"]) == 0
+    summary = json.loads(Path("runs/teacher/summary.json").read_bytes())
+    assert summary["unpruned_test_mse"] < 0.04  # the variance of the noise in its targets
+    assert summary["test_mse"] < summary["unpruned_test_mse"] / 3
+    record = json.loads(Path("runs/teacher/pruned.json").read_bytes())["model.0"]
+    assert len(record["terms"]) == summary["pruned_parameters"] < 16
+    assert record["formulas"][0] in capsys.readouterr().out
+
+
+def test_the_other_blocks_train_and_a_classifier_is_pruned_and_spiked():
+    blocks = [
+        "{type: gaussian, features: 12}",
+        "{type: tensor, features: 8, budget: 60}",
+        "{type: norm, kind: layer}",
+        "{type: frames, layer: cp, order: 2, kind: permutation, clip: 2, penalty: null}",
+        "{type: polynomial, features: 8, degree: 2, terms: 40, prune: 12}",
+        "{type: dense}",
+    ]
+    summary = run(
+        f"model=[{', '.join(blocks)}]",
+        "data.validation=30",
+        "steps=200",
+        "steps_per_call=100",
+        "log_every=200",
+        "eval_every=200",
+        "checkpoint_every=200",
+        "spikes={block: 3, sizes: [1e-6, 9]}",
+    )
+    assert summary["test_accuracy"] > 0.6
+    assert summary["pruned_parameters"] <= summary["parameters"] - 8 * (40 - 12)
+    assert "frames/penalty" not in rows()[0]
+    for place in ("inputs", "activations", "weights"):
+        assert summary[f"test_spike/{place}/1e-06/loss"] == pytest.approx(
+            summary["test_loss"], 1e-3
+        )
+        assert summary[f"test_spike/{place}/9/loss"] > 1.1 * summary["test_loss"]
 
 
 def test_the_cifar_config_runs_on_an_archive(rng):
@@ -110,7 +149,7 @@ def test_unscaled_columns_and_targets_train_well(rng):
     assert summary["test_mse"] < 1e-4 * y.var()
 
 
-@pytest.mark.parametrize("overrides", [[], SPECIFIED], ids=["default", "specified"])
+@pytest.mark.parametrize("overrides", [DEFAULT, UNSCHEDULED], ids=["default", "specified"])
 def test_each_penalty_changes_the_parameter_gradients(overrides):
     subject, _ = trainer("optimizer={name: sgd, lr: 1}", *overrides)
     start = jax.device_get(subject.state)
@@ -119,7 +158,7 @@ def test_each_penalty_changes_the_parameter_gradients(overrides):
         subject.state = jax.device_put(start, subject.state.step.sharding)
         weights = {index: 0 * w + (index == weighted) for index, w in subject.fixed.weights.items()}
         subject.fixed = subject.fixed._replace(weights=weights)
-        metrics = subject.train(0, 1)
+        metrics = subject.advance(subject.data.train_batches(0, 1, 8))
         return metrics, jax.device_get(subject.state.variables.params)
 
     _, plain = step(None)
@@ -130,18 +169,17 @@ def test_each_penalty_changes_the_parameter_gradients(overrides):
         assert max(jax.tree.leaves(changes)) > 1e-3
 
 
-def test_evaluation_counts_every_example_once():
-    subject, model = trainer("model=[{type: dense, features: 4}, {type: frames}, {type: dense}]")
+@pytest.mark.parametrize("least_batch", [8, 512])
+def test_evaluation_counts_every_example_once(monkeypatch, least_batch):
+    monkeypatch.setattr(evaluation, "LEAST_BATCH", least_batch)
+    subject, model = trainer(LINEAR)
     x, y = subject.data.examples.take(subject.data.splits["test"])
     assert len(x) == 101
-    _, hidden, _, logits = jax.jit(model.activations)(subject.state.variables, x)
-    squares = np.sort(hidden**2)
-    scores = subject.evaluate("test")
-    assert scores["test_accuracy"] == (np.argmax(logits, 1) == y).sum() / 101
+    logits = model.activations(subject.state.variables, x)[-1]
+    evaluator = evaluation.Evaluator(subject.config, subject.data, subject.fixed.examples, model)
+    scores = evaluator.evaluate(subject.state.variables, "test")
+    assert scores["test_accuracy"] == int((np.argmax(logits, 1) == y).sum()) / 101
     assert_close(scores["test_loss"], -jax.nn.log_softmax(logits)[np.arange(101), y].mean(), 1e-5)
-    assert_close(
-        scores["test_frames/top_energy"], (squares[:, 2:].sum(1) / squares.sum(1)).mean(), 1e-5
-    )
 
 
 def test_the_result_does_not_depend_on_the_device_count():
@@ -167,6 +205,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
         file.write('{"step": 12, "lo')
     assert run()["params_sha256"] == whole["params_sha256"]
     assert rows() == rows("whole")
+    assert rows()[-1]["frames/schedule_weight"] > 0
 
 
 def test_a_finished_run_is_left_alone_and_can_be_extended():
@@ -226,6 +265,8 @@ def test_a_non_finite_loss_stops_the_run(capsys):
         ("model.3.features=7", "model.3 gives 7 outputs, but the data needs 3"),
         ("model.2.active=16", "model.2 (poisson): active must be"),
         ("model.1.penalty.top=9", "model.1 (frames): b must be"),
+        ("model.2.rates=0.1", "give rates, or else active"),
+        ("spikes.block=4", "spikes.block must be"),
         ("data.path=nowhere", "nowhere does not exist"),
     ],
 )

@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from reglab.data import embedded, files, scaling, tasks
 from reglab.data.config import DataConfig
@@ -28,7 +27,7 @@ class Examples(NamedTuple):
     y: Any
     scaling: Scaling
 
-    def take(self, rows: Int[Array, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
+    def take(self, rows: Int[ArrayLike, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
         x = self.x[rows].astype(np.float32)
         return (x - self.scaling.mean) * (1 / self.scaling.std), self.y[rows]
 
@@ -59,14 +58,6 @@ class Dataset:
         order = np.concatenate([_shuffle(self.seed, epoch, len(rows)) for epoch in epochs])
         skip = start * size % len(rows)
         return rows[order[skip : skip + (stop - start) * size]].reshape(-1, size)
-
-    def eval_batches(
-        self, split: str, size: int, group: int
-    ) -> Iterator[Int[np.ndarray, "batches size"]]:
-        """Each row of `split` once, `group` batches at a time. The last batch is padded with −1."""
-        rows = self.splits[split]
-        batches = np.pad(rows, (0, -len(rows) % size), constant_values=-1).reshape(-1, size)
-        return (batches[start : start + group] for start in range(0, len(batches), group))
 
 
 def load(config: DataConfig, seed: int) -> Dataset:

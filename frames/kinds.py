@@ -1,0 +1,100 @@
+"""The kinds of random orthogonal frame. Each is a pytree that holds `count` frames of ℝⁿ."""
+
+import abc
+from typing import Literal, Self
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from frames.transform import spread
+
+
+class Frames(flax.struct.PyTreeNode):
+    @classmethod
+    @abc.abstractmethod
+    def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self: ...
+
+    @abc.abstractmethod
+    def forward(self, x: Float[Array, "rows n"]) -> Float[Array, "count rows n"]: ...
+
+    @abc.abstractmethod
+    def backward(self, y: Float[Array, "count rows n"]) -> Float[Array, "count rows n"]: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of frames, and n."""
+        return jax.tree.leaves(self)[0].shape[:2]
+
+    def conjugate(self, matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+        """The mean over r of Rᵣᵀ·matrix·Rᵣ."""
+        right = self.backward(jnp.broadcast_to(matrix, (self.shape[0], *matrix.shape)))
+        return self.backward(right.mT).mean(0).T
+
+
+class Hadamard(Frames):
+    """Random signs, then the transform of `frames.transform`. Fast, and O(n) in storage."""
+
+    signs: Float[Array, "count n"]
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
+        return cls(jax.random.rademacher(key, (count, n), jnp.float32))
+
+    def forward(self, x: Array) -> Array:
+        return spread(x[None] * self.signs[:, None])
+
+    def backward(self, y: Array) -> Array:
+        return spread(y) * self.signs[:, None]
+
+    def conjugate(self, matrix: Array) -> Array:
+        # The frames share their transform, so its cost does not grow with their number.
+        return spread(spread(matrix).T).T * (self.signs.T @ self.signs / len(self.signs))
+
+
+class Haar(Frames):
+    """Dense matrices, uniform over the orthogonal group."""
+
+    matrices: Float[Array, "count n n"]
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
+        with jax.default_matmul_precision("highest"):
+            return cls(jax.random.orthogonal(key, n, (count,)))
+
+    def forward(self, x: Array) -> Array:
+        return jnp.einsum("rij,bj->rbi", self.matrices, x, precision="highest")
+
+    def backward(self, y: Array) -> Array:
+        return jnp.matmul(y, self.matrices, precision="highest")
+
+
+class Permutation(Frames):
+    """Signed permutations. They move a spike and do not spread it."""
+
+    signs: Float[Array, "count n"]
+    order: Int[Array, "count n"]
+    inverse: Int[Array, "count n"]
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
+        sign_key, order_key = jax.random.split(key)
+        identity = jnp.broadcast_to(jnp.arange(n), (count, n))
+        order = jax.random.permutation(order_key, identity, axis=1, independent=True)
+        return cls(jax.random.rademacher(sign_key, (count, n), jnp.float32), order, order.argsort())
+
+    def forward(self, x: Array) -> Array:
+        return jax.vmap(_permute)(x[None] * self.signs[:, None], self.order)
+
+    def backward(self, y: Array) -> Array:
+        return jax.vmap(_permute)(y, self.inverse) * self.signs[:, None]
+
+
+def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array, "rows n"]:
+    # Transposed, so that the gather and the scatter in its gradient move contiguous rows.
+    return jnp.asarray(x).T.at[order].get(unique_indices=True, mode="promise_in_bounds").T
+
+
+Kind = Literal["hadamard", "haar", "permutation"]
+KINDS: dict[str, type[Frames]] = {"hadamard": Hadamard, "haar": Haar, "permutation": Permutation}

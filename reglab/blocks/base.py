@@ -1,0 +1,70 @@
+"""What the trainer asks of a block. `layer` is always bound to its variables."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import NonNegativeFloat, PositiveInt
+
+from reglab.schema import Section
+
+TaskLoss = Callable[[Array], Array]  # from the layer's output to the loss of each example
+
+
+class Block(Section):
+    """A Flax layer, then an activation."""
+
+    type: str
+    activation: Literal["identity", "relu", "gelu", "silu", "tanh", "sigmoid"] = "identity"
+
+    @abc.abstractmethod
+    def build(self, inputs: int, targets: int) -> nn.Module:
+        """The layer, given the width of its input and that of the model's output."""
+
+    def call(self, layer: nn.Module, x: Array, *, train: bool) -> Array:
+        return layer(x)
+
+    def activate(self, x: Array) -> Array:
+        return getattr(jax.nn, self.activation)(x)
+
+
+class Projection(Block):
+    """A block that chooses its width. The last one may leave it to the data."""
+
+    features: PositiveInt | None = None
+
+
+class Penalized(Block):
+    """A block whose layer has a `penalty` method. Its metrics are named `method/...`."""
+
+    method: ClassVar[str]
+    weight: NonNegativeFloat
+    penalty: Any
+
+    def penalize(
+        self, layer: Any, x: Array, *, task_loss: TaskLoss, **keywords: Any
+    ) -> tuple[Array, Any]:
+        return layer.penalty(x, **keywords)
+
+    @abc.abstractmethod
+    def diagnose(
+        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
+    ) -> dict[str, Array]:
+        """Statistics too costly for every step, which each evaluation computes."""
+
+
+class Prunable(Block):
+    """A block that can be cut down to at most `prune` terms once training ends."""
+
+    prune: PositiveInt | None = None
+
+    @abc.abstractmethod
+    def fit_pruned(self, layer: Any, train: Any, validation: Any, loss: Callable) -> dict[str, Any]:
+        """A JSON record of the smaller layer. A split is the layer's inputs and the targets."""
+
+    @abc.abstractmethod
+    def load_pruned(self, layer: Any, record: dict[str, Any]) -> tuple[nn.Module, Any]:
+        """The smaller layer and its parameters."""

@@ -1,0 +1,94 @@
+"""The supremum audit, and pruning."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+from helpers import assert_close
+
+import bhreg
+
+KEY = jax.random.key(0)
+
+
+def known_suprema(rng):
+    """Bases, columns of coefficients, and their suprema on the torus."""
+    # Positive coefficients peak at z = 1. Negating some variables hides that peak elsewhere.
+    basis = bhreg.full_basis(8, 8, 2)
+    positive = rng.uniform(0.1, 1, (len(basis), 2))
+    signs = (-1.0) ** (basis.exponents() @ rng.integers(0, 2, (8, 2)))
+    yield basis, positive * signs, positive.sum(0)
+    # With independent exponents, the terms' phases can all be lined up.
+    basis = bhreg.basis_from_exponents(3 * np.eye(6, dtype=int) + 5 * np.eye(6, k=1, dtype=int))
+    coeffs = 1e-20 * rng.normal(size=6)
+    yield basis, coeffs, np.abs(coeffs).sum()
+    # |1 + z − z²|² = 1 + 4 sin²θ, which stays under the square of ‖c‖₁ = 3.
+    yield bhreg.basis_from_exponents([[0], [1], [2]]), np.array([1.0, 1, -1]), 5**0.5
+
+
+@pytest.mark.parametrize("case", range(3))
+def test_sup_bounds_bracket_a_known_supremum(rng, case):
+    basis, coeffs, supremum = list(known_suprema(rng))[case]
+    lower, upper = bhreg.sup_bounds(coeffs, KEY, basis)
+    assert np.all((0.98 * supremum <= lower) & (lower <= supremum) & (supremum <= upper))
+
+
+def test_ascent_finds_far_more_than_random_probes(rng):
+    basis = bhreg.full_basis(32, 8, 2)
+    coeffs = rng.normal(size=len(basis))
+    lower, upper = bhreg.sup_bounds(coeffs, KEY, basis, starts=8, sweeps=6)
+    assert (
+        2.5 * bhreg.worst_response(coeffs, KEY, basis) < lower < upper < np.abs(coeffs).sum() / 1.5
+    )
+
+
+def test_the_ratio_falls_to_that_of_the_worst_response(rng):
+    basis = bhreg.full_basis(2, 3, 2)
+    coeffs = rng.normal(size=(4, 2))
+    z = np.exp(1j * np.linspace(0, 2 * np.pi, 1000))
+    suprema = np.abs(z[:, None] ** basis.exponents()[:, 0] @ coeffs).max(0)
+    ratios = np.linalg.norm(coeffs, 1.5, axis=0) / suprema
+    curve = bhreg.ratio_curve(coeffs, KEY, basis, 1000)
+    assert curve.shape == (1000, 2)
+    assert (np.diff(curve, axis=0) <= 0).all()
+    assert (curve[0] > curve[-1]).all()
+    assert_close(
+        [curve[-1], bhreg.worst_response(coeffs, KEY, basis, 1000)], [ratios, suprema], 1e-3
+    )
+    assert_close(bhreg.diagnostics(coeffs, KEY, basis, bhreg.Spec())["ratio"], ratios.mean(), 1e-3)
+
+
+def test_pruning_finds_the_true_terms_and_their_least_squares_fit(rng):
+    basis = bhreg.full_basis(5, 6, 2)
+    h = np.asarray(bhreg.normalize(rng.uniform(-1, 1, (600, 5))))
+    design = np.prod(h[:, None] ** basis.exponents(), -1)
+    true = np.zeros(len(basis))
+    true[[30, 4, 17]] = [3, -2, 1]
+    y = design @ true + 0.01 * rng.normal(size=600)
+    rough = true + 0.1 * rng.normal(size=len(basis))
+    pruned = bhreg.prune(rough, basis, (h[:300], y[:300]), (h[300:], y[300:]))
+    assert pruned.terms[:3].tolist() == [30, 4, 17]
+    assert len(pruned.terms) < 8  # noise in the validation set may let a few more through
+    np.testing.assert_array_equal(pruned.basis.exponents(), basis.exponents()[pruned.terms])
+    assert_close(pruned.coeffs, np.linalg.lstsq(design[:300, pruned.terms], y[:300])[0], 1e-3)
+
+
+def test_pruning_refits_any_loss_with_more_terms_than_examples(rng):
+    basis = bhreg.full_basis(8, 2, 2)
+    h = rng.uniform(-1, 1, (330, 8))
+    y = (h[:, 0] * h[:, 1] > 0).astype(int)
+    rough = 0.01 * rng.normal(size=(len(basis), 2)) + np.outer(
+        (basis.exponents()[:, :2] == 1).all(1), [0, 0.1]
+    )
+    loss = optax.softmax_cross_entropy_with_integer_labels
+    pruned = bhreg.prune(rough, basis, (h[:30], y[:30]), (h[30:], y[30:]), loss=loss)
+    assert len(pruned.basis) == 1
+    assert loss(bhreg.evaluate(pruned.coeffs, h, pruned.basis), y).mean() < 0.05
+
+
+def test_a_polynomial_prints_as_terms():
+    basis = bhreg.basis_from_exponents(
+        [[0] * 5, [0, 3, 0, 0, 5], [11, 0, 1, 0, 0], [1, 0, 0, 0, 0]]
+    )
+    assert bhreg.formula([0.25, 0.82, -0.5, 0], basis) == "0.82·h1^3·h4^5 - 0.5·h0^11·h2 + 0.25"
+    assert bhreg.formula(np.zeros(4), basis) == "0"
