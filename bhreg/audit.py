@@ -16,17 +16,19 @@ from bhreg.ratio import EPS, bound, coefficient_norm, entropy, random_angles, re
 from bhreg.regularizer import Spec
 
 PROBES_AT_ONCE = 128
+SWEEPS = 3  # over all the variables, in a round of ascent
+SHAKEN = 0.4  # the share of angles that a restart draws anew
 ROUNDING = 1e-4  # widens the bracket by more than float32 can err
 
 
-@functools.partial(jax.jit, static_argnames=("starts", "sweeps"))
+@functools.partial(jax.jit, static_argnames=("starts", "rounds"))
 def sup_bounds(
     coeffs: Float[ArrayLike, "terms *outputs"],
     key: PRNGKeyArray,
     basis: Basis,
     *,
-    starts: int = 64,
-    sweeps: int = 16,
+    starts: int | None = None,
+    rounds: int = 16,
 ) -> tuple[Float[Array, "*outputs"], Float[Array, "*outputs"]]:
     """A lower and an upper bound on sup|P(z)| over all |zⱼ| = 1. They carry no gradient.
 
@@ -38,13 +40,13 @@ def sup_bounds(
         coeffs: c.
         key: draws the starting phases.
         basis: the monomials.
-        starts: how many ascents run side by side.
-        sweeps: how many times each visits every variable.
+        starts: how many ascents run side by side. None takes 8 to 512, fewer for more terms.
+        rounds: how many times the worse half of them restart near the better half.
     """
     coeffs = jax.lax.stop_gradient(as_coeffs(coeffs, basis))
     columns = rescale(coeffs).reshape(len(basis), -1)
-    angles = random_angles(key, starts, basis).at[0].set(0)  # the peak, if no sign is negative
-    lower = jax.lax.map(lambda column: _ascend(column, angles, basis, sweeps), columns.T)
+    starts = starts or min(max(2**18 // len(basis), 8), 512)
+    lower = jax.lax.map(lambda column: _search(column, key, basis, starts, rounds), columns.T)
     upper = jnp.zeros_like(lower)
     for matrix in block_matrices(columns, basis):
         gram = jnp.einsum("lro,kro->olk", matrix, matrix.conj(), precision="highest")
@@ -110,17 +112,32 @@ def _responses(coeffs: Array, key: PRNGKeyArray, basis: Basis, probes: int) -> A
     return jax.lax.collapse(jax.lax.map(respond, keys), 0, 2)[:probes]
 
 
-def _ascend(coeffs: Array, angles: Float[Array, "starts n"], basis: Basis, sweeps: int) -> Array:
-    """Along one angle, m + 1 values fix P, and an FFT finds where it is largest."""
-    nodes, grid = basis.degree + 1, 64 * basis.degree
+def _search(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds: int) -> Array:
+    """Each round ascends, then replaces the worse half by shaken copies of the better half."""
+
+    def heights(angles: Array) -> Array:
+        return jnp.abs(evaluate(coeffs, jnp.exp(1j * angles), basis))
+
+    def one_round(angles: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        angles = jax.lax.fori_loop(
+            0, SWEEPS * basis.n, functools.partial(_ascend, coeffs, basis), angles
+        )
+        top, better = jax.lax.top_k(heights(angles), starts - starts // 2)
+        kept, (mask_key, angle_key) = angles[better], jax.random.split(key)
+        shake = jax.random.bernoulli(mask_key, SHAKEN, kept.shape)
+        shaken = jnp.where(shake, random_angles(angle_key, len(kept), basis), kept)
+        return jnp.concatenate([kept, shaken])[:starts], top[0]
+
+    keys = jax.random.split(key, rounds + 1)
+    angles = random_angles(keys[0], starts, basis).at[0].set(0)  # the peak, if no sign is negative
+    return jax.lax.scan(one_round, angles, keys[1:])[1].max()
+
+
+def _ascend(coeffs: Array, basis: Basis, visit: Array, angles: Float[Array, "starts n"]) -> Array:
+    """Moves one angle to its best value: m + 1 values fix P along it, and an FFT finds the peak."""
+    j, nodes, grid = visit % basis.n, basis.degree + 1, 32 * basis.degree
     turns = 2 * math.pi / nodes * jnp.arange(nodes)[:, None]
-
-    def improve(visit: Array, angles: Array) -> Array:
-        j = visit % basis.n
-        points = jnp.broadcast_to(angles, (nodes, *angles.shape)).at[..., j].add(turns)
-        harmonics = jnp.fft.fft(evaluate(coeffs, jnp.exp(1j * points), basis), axis=0)
-        best = jnp.abs(jnp.fft.ifft(harmonics, grid, axis=0)).argmax(0)
-        return angles.at[:, j].add(2 * math.pi / grid * best) % (2 * math.pi)
-
-    angles = jax.lax.fori_loop(0, sweeps * basis.n, improve, angles)
-    return jnp.abs(evaluate(coeffs, jnp.exp(1j * angles), basis)).max()
+    points = jnp.broadcast_to(angles, (nodes, *angles.shape)).at[..., j].add(turns)
+    harmonics = jnp.fft.fft(evaluate(coeffs, jnp.exp(1j * points), basis).T)
+    best = jnp.abs(jnp.fft.ifft(harmonics, grid)).argmax(1)
+    return angles.at[:, j].add(2 * math.pi / grid * best) % (2 * math.pi)

@@ -11,7 +11,7 @@ from poissonrf import chaos, measures, regularizer
 from poissonrf.atoms import center, sample_counts
 from poissonrf.noise import Noise, Sparse, sparsify
 
-SPARSE_SHARE = 1 / 128  # of atoms active, at or under which the sparse path is faster on a CPU
+SPARSE_SHARE = 1 / 256  # of atoms active, at or under which the sparse path is faster on a CPU
 
 
 class PoissonFeatures(nn.Module):

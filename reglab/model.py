@@ -121,12 +121,10 @@ class Model:
         activations = self.activations(variables, x)
         groups = []
         for index, block in enumerate(self.blocks):
-            if isinstance(block, Penalized):
-                layer, block_key = self.bind(variables, index), jax.random.fold_in(key, index)
-                task_loss = functools.partial(self.loss_after, variables, index, loss)
-                groups.append(
-                    (block.method, block.diagnose(layer, activations[index], block_key, task_loss))
-                )
+            layer, block_key = self.bind(variables, index), jax.random.fold_in(key, index)
+            task_loss = functools.partial(self.loss_after, variables, index, loss)
+            figures = block.diagnose(layer, activations[index], block_key, task_loss)
+            groups.append((block.method, figures))
         return by_method(groups)
 
     def loss_after(

@@ -36,7 +36,7 @@ def test_sup_bounds_bracket_a_known_supremum(rng, case):
 def test_ascent_finds_far_more_than_random_probes(rng):
     basis = bhreg.full_basis(32, 8, 2)
     coeffs = rng.normal(size=len(basis))
-    lower, upper = bhreg.sup_bounds(coeffs, KEY, basis, starts=8, sweeps=6)
+    lower, upper = bhreg.sup_bounds(coeffs, KEY, basis, starts=8, rounds=2)
     assert (
         2.5 * bhreg.worst_response(coeffs, KEY, basis) < lower < upper < np.abs(coeffs).sum() / 1.5
     )

@@ -122,7 +122,10 @@ def test_the_other_blocks_train_and_a_classifier_is_pruned_and_spiked():
         "checkpoint_every=200",
         "spikes={block: 3, sizes: [1e-6, 9]}",
     )
-    assert summary["test_accuracy"] > 0.6
+    assert summary["unpruned_test_accuracy"] > 0.6
+    record = json.loads(Path("run/pruned.json").read_bytes())["model.4"]
+    promised = record["validation_losses"][str(len(record["terms"]))]
+    assert summary["validation_loss"] == pytest.approx(promised, 1e-3)
     assert summary["pruned_parameters"] <= summary["parameters"] - 8 * (40 - 12)
     assert "frames/penalty" not in rows()[0]
     for place in ("inputs", "activations", "weights"):

@@ -15,8 +15,9 @@ TaskLoss = Callable[[Array], Array]  # from the layer's output to the loss of ea
 
 
 class Block(Section):
-    """A Flax layer, then an activation."""
+    """A Flax layer, then an activation. Its metrics, if it has any, are named `method/...`."""
 
+    method: ClassVar[str] = ""
     type: str
     activation: Literal["identity", "relu", "gelu", "silu", "tanh", "sigmoid"] = "identity"
 
@@ -30,6 +31,12 @@ class Block(Section):
     def activate(self, x: Array) -> Array:
         return getattr(jax.nn, self.activation)(x)
 
+    def diagnose(
+        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
+    ) -> dict[str, Array]:
+        """Statistics too costly for every step, which each evaluation computes."""
+        return {}
+
 
 class Projection(Block):
     """A block that chooses its width. The last one may leave it to the data."""
@@ -38,9 +45,8 @@ class Projection(Block):
 
 
 class Penalized(Block):
-    """A block whose layer has a `penalty` method. Its metrics are named `method/...`."""
+    """A block whose layer has a `penalty` method."""
 
-    method: ClassVar[str]
     weight: NonNegativeFloat
     penalty: Any
 
@@ -48,12 +54,6 @@ class Penalized(Block):
         self, layer: Any, x: Array, *, task_loss: TaskLoss, **keywords: Any
     ) -> tuple[Array, Any]:
         return layer.penalty(x, **keywords)
-
-    @abc.abstractmethod
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        """Statistics too costly for every step, which each evaluation computes."""
 
 
 class Prunable(Block):

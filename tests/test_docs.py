@@ -1,0 +1,71 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+from ruamel.yaml import YAML
+
+import bhreg
+import frames
+import poissonrf
+from reglab import blocks, config, configfile, spikes
+from reglab.data.config import TeacherConfig
+
+PAGES = {
+    path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+def snippets(language):
+    pattern = re.compile(f"```{language}\n(.*?)```", re.DOTALL)
+    return [
+        pytest.param(code, id=name)
+        for name in sorted(PAGES)
+        for code in pattern.findall(PAGES[name])
+    ]
+
+
+def table(page, heading, first_column):
+    """The keys of the table under a heading, with their defaults where it gives one."""
+    section = PAGES[page].split(f"# {heading}\n")[1].split(f"| {first_column} | Default |")[1]
+    rows = re.findall(r"^\| `(\w+)` \|(?: `(.*?)` \|)?", section.split("\n\n")[0], re.MULTILINE)
+    return {key: YAML(typ="safe").load(default) if default else ... for key, default in rows}
+
+
+@pytest.mark.parametrize("code", snippets("python"))
+def test_a_python_example_runs(code):
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("text", snippets("yaml"))
+def test_a_config_example_loads(text):
+    Path("example.yaml").write_text(text, "utf-8")
+    assert configfile.load("example.yaml").model
+
+
+@pytest.mark.parametrize(
+    "heading, section",
+    [
+        ("Run", config.Config),
+        ("data", config.DataConfig),
+        ("data.teacher", TeacherConfig),
+        ("optimizer", config.OptimizerConfig),
+        ("spikes", spikes.SpikeConfig),
+        ("frames", blocks.Frames),
+        ("polynomial", blocks.Polynomial),
+        ("poisson", blocks.Poisson),
+    ],
+)
+def test_every_config_key_is_listed_with_its_default(heading, section):
+    listed = table("configs.md", heading, "Key")
+    assert set(listed) == set(section.model_fields) - {"type", "activation", "features", "penalty"}
+    for key, default in listed.items():
+        actual = section.model_fields[key].default
+        assert default in (..., list(actual) if isinstance(actual, tuple) else actual), key
+
+
+@pytest.mark.parametrize("package", [bhreg, frames, poissonrf])
+def test_every_option_is_listed_with_its_default(package):
+    listed = table(f"{package.__name__}.md", "The penalty", "Option")
+    assert listed == dataclasses.asdict(package.Spec())
