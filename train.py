@@ -13,14 +13,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reglab import cli, configfile, data, devices, display, pruning
+from reglab import cli, configfile, data, display, hosts, pruning, scoring
 from reglab.config import Config
 from reglab.data.tasks import Task
-from reglab.devices import AXIS
 from reglab.errors import RunError, UsageError
 from reglab.evaluation import Evaluator
-from reglab.metrics import MetricsLog, Steps, check_finite
+from reglab.hosts import AXIS
+from reglab.logs import open_logs
+from reglab.metrics import Steps, check_finite
 from reglab.model import Model, Variables, by_method
+from reglab.stopping import Stopped, stop_requests
 from reglab.summary import conclude
 from reglab.workdir import Workdir, open_workdir
 
@@ -56,7 +58,7 @@ def composed_loss(
 
     task_loss = losses(activations[-1]).mean()
     loss = task_loss + sum(fixed.weights[i] * penalty.value for i, penalty in penalties.items())
-    metrics = {"loss": loss, "task_loss": task_loss} | task.scores(activations[-1], y)
+    metrics = task.scores(activations[-1], y) | {"loss": loss, "task_loss": task_loss}
     metrics |= by_method((method, info._asdict()) for method, _, info in penalties.values())
     states = [penalties[i].info.state if i in penalties else None for i in range(len(params))]
     return loss, (jax.tree.map(jnp.mean, metrics), states)
@@ -108,12 +110,12 @@ class Trainer:
 
         init_key, step_key = jax.random.split(jax.random.key(config.seed))
         weights = {index: jnp.float32(block.weight) for index, block in model.penalized.items()}
-        self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), devices.sharding())
-        self.state = jax.device_put(workdir.restore(initial_state(init_key)), devices.sharding())
+        self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), hosts.sharding())
+        self.state = jax.device_put(workdir.restore(initial_state(init_key)), hosts.sharding())
         # Jitted so that it is traced once, for the names of its metrics and for the loop.
         step = jax.jit(functools.partial(train_step, model, dataset.task, optimizer))
         loop = functools.partial(many_steps, step)
-        self._call = jax.pmap(
+        self.call = jax.pmap(
             loop, AXIS, in_axes=(None, None, 1, None), out_axes=None, donate_argnums=0
         )
         self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
@@ -121,8 +123,10 @@ class Trainer:
     def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
         count, capacity = len(batches), self.config.steps_per_call
         padded = np.pad(batches.astype(np.int32), ((0, capacity - count), (0, 0)))
-        split = padded.reshape(capacity, jax.device_count(), -1)
-        self.state, metrics = self._call(self.state, self.fixed, split, count)
+        shares = padded.reshape(capacity, jax.process_count(), jax.local_device_count(), -1)
+        self.state, metrics = self.call(
+            self.state, self.fixed, shares[:, jax.process_index()], count
+        )
         return {name: values[:count] for name, values in jax.device_get(metrics).items()}
 
 
@@ -133,7 +137,8 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
     workdir.write_config()
     with (
         display.progress_bar(step, config.steps) as show,
-        contextlib.closing(MetricsLog(config.workdir, step)) as log,
+        open_logs(config.workdir, step) as log,
+        stop_requests() as requested_stop,
     ):
         trainer = Trainer(workdir, model)
         evaluator = Evaluator(config, dataset, trainer.fixed.examples, model)
@@ -146,10 +151,12 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
             if config.is_due(step, config.eval_every):
                 row = evaluator.evaluate(trainer.state.variables, "validation")
             if row or config.is_due(step, config.log_every):
-                log.write(step, row := tally.pop_means() | row)
-            if config.is_due(step, config.checkpoint_every):
+                log(step, row := tally.pop_means() | row)
+            if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
                 workdir.save(step, trainer.state)
             show(step, row)
+            if signal:
+                raise Stopped(signal, step)
     return conclude(workdir, evaluator, trainer.state.variables)
 
 
@@ -158,7 +165,7 @@ def run(config: Config) -> dict[str, Any]:
     if config.batch_size % (count := jax.device_count()):
         raise UsageError(f"batch_size {config.batch_size} does not divide among {count} devices")
     dataset = data.load(config.data, config.seed)
-    model = Model(config.model, dataset.inputs, dataset.task.outputs)
+    model = Model(config.model, dataset.inputs, dataset.task.outputs, config.precision)
     if pruning.prunable(model) and not len(dataset.splits["validation"]):
         raise UsageError("prune chooses its terms on validation data, so raise data.validation")
     with open_workdir(config, dataset) as workdir:
@@ -168,8 +175,14 @@ def run(config: Config) -> dict[str, Any]:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = cli.parse(argv)
     try:
+        if arguments.evaluate or arguments.predictions:
+            scoring.evaluate(arguments.config, arguments.overrides, arguments.predictions)
+            return 0
         config = configfile.load(arguments.config, arguments.overrides)
-        display.closing(config, run(config))
+        if config.hosts:
+            config.hosts.connect()
+        with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
+            display.closing(config, run(config))
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

@@ -48,7 +48,7 @@ def diagnostics(
     if counts:
         drawn = uncenter(dense(xi), rates).astype(jnp.uint32)
         # Equal rows get equal hashes; different ones collide about once in 2³² pairs.
-        hashes = jnp.sort(drawn @ jax.random.bits(key, (kernel.atoms,), jnp.uint32))
+        hashes = jnp.sort((drawn * jax.random.bits(key, (1, kernel.atoms), jnp.uint32)).sum(1))
         values["active_atoms"] = (drawn > 0).sum(1).mean()
         values["distinct_features"] = (1 + (hashes[1:] != hashes[:-1]).sum()) / len(hashes)
     return values

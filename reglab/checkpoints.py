@@ -1,11 +1,16 @@
 """Saves and restores a run with Orbax. docs/runs.md describes the format."""
 
+import json
+import logging
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
+from reglab import hosts
 from reglab.digest import sha256
 from reglab.errors import RunError, UsageError
 
@@ -13,50 +18,83 @@ FORMAT = 1
 KEEP = 2
 
 
-class Checkpoints:
-    """Each checkpoint is a pytree of arrays and a JSON record. Saves run in the background."""
+class Checkpoint(NamedTuple):
+    step: int
+    arrays: dict[str, np.ndarray]
+    record: dict[str, Any]
 
-    def __init__(self, folder: Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=KEEP, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+    def restore(self, name: str, like: Any) -> Any:
+        """The pytree that was saved under `name`, or the part of it that `like` has."""
+        leaves = [self.arrays[key] for key in _by_name({name: like})]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    def latest_step(self) -> int | None:
-        return self._manager.latest_step()
 
-    def save(self, step: int, tree: Any, record: dict[str, Any]) -> None:
-        arrays = jax.device_get(_by_name(tree))
-        record = record | {"format": FORMAT, "sha256": sha256(arrays)}
-        items = {"arrays": ocp.args.StandardSave(arrays), "record": ocp.args.JsonSave(record)}
-        self._manager.save(step, args=ocp.args.Composite(**items))
+def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any]) -> None:
+    """Every process must call this. A checkpoint appears whole or not at all."""
+    arrays = jax.device_get(_by_name(trees))
+    record = record | {"format": FORMAT, "step": step, "arrays_sha256": sha256(arrays)}
+    record["sha256"] = _checksum(record)
+    items = ocp.args.Composite(
+        arrays=ocp.args.StandardSave(arrays), record=ocp.args.JsonSave(record)
+    )
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=KEEP, cleanup_tmp_directories=True, enable_async_checkpointing=False
+    )
+    try:
+        with ocp.CheckpointManager(folder, options=options) as manager:
+            saved = manager.save(step, args=items)
+    except Exception as error:  # a full disk comes up through TensorStore as several types
+        raise RunError(
+            f"cannot save step {step} in {folder}: {error}\nThe same command resumes"
+        ) from error
+    if not saved:
+        raise RunError(f"cannot save step {step}: {folder} already has that step or a later one")
 
-    def record(self, step: int) -> dict[str, Any]:
-        record = self._restore(step, "record", ocp.args.JsonRestore())
-        if record["format"] > FORMAT:
-            raise UsageError(f"{self._manager.directory} was written by a newer reglab; upgrade it")
-        return record
 
-    def restore(self, step: int, like: Any) -> Any:
-        """The arrays of `step`, in the structure of the pytree `like`."""
-        arrays = self._restore(step, "arrays", ocp.args.StandardRestore())
-        if sha256(arrays) != self.record(step)["sha256"]:  # Orbax itself misses a flipped bit
-            raise self._damaged(step, "its checksum does not match")
-        return jax.tree.unflatten(jax.tree.structure(like), [arrays[k] for k in _by_name(like)])
-
-    def close(self) -> None:
-        """Waits for the last save, which is otherwise lost."""
-        self._manager.close()
-
-    def _restore(self, step: int, item: str, how: Any) -> Any:
+def newest(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
+    """The newest sound checkpoint, and the damaged ones after it. It changes nothing."""
+    damaged: list[Path] = []
+    for step in sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True):
         try:
-            return self._manager.restore(step, args=ocp.args.Composite(**{item: how}))[item]
+            return _read(folder / str(step), step), damaged
+        except UsageError:
+            raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file
-            raise self._damaged(step, error) from error
+            damaged.append(folder / str(step))
+            _warn(f"{damaged[-1]} is damaged ({str(error)[:200]}); using the one before, if any")
+    return None, damaged
 
-    def _damaged(self, step: int, cause: object) -> RunError:
-        folder = self._manager.directory / str(step)
-        return RunError(f"{folder} is damaged ({cause}); move it away to use the one before")
+
+def set_aside(damaged: list[Path]) -> None:
+    for path in damaged:
+        target = tempfile.mkdtemp(prefix="damaged-", dir=path.parent.parent)
+        _warn(f"moved it to {path.rename(Path(target, path.name))}")
+
+
+def _read(path: Path, step: int) -> Checkpoint:
+    """Orbax does not notice a flipped bit, so both items have a checksum."""
+    with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
+        record = reader.restore(path / "record")
+    if record.pop("sha256") != _checksum(record) or record["step"] != step:
+        raise ValueError("its record does not match its checksum")
+    if record["format"] > FORMAT:
+        raise UsageError(f"{path} was written by a newer reglab; upgrade to open it")
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+        arrays = reader.restore(path / "arrays")
+    if sha256(arrays) != record["arrays_sha256"]:
+        raise ValueError("its arrays do not match their checksum")
+    return Checkpoint(step, arrays, record)
+
+
+def _checksum(record: dict[str, Any]) -> str:
+    return sha256(np.frombuffer(json.dumps(record, sort_keys=True).encode(), np.uint8))
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
+
+
+def _warn(message: str) -> None:
+    if hosts.is_first():
+        logging.getLogger(__name__).warning("warning: %s", message)

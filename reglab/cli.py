@@ -43,4 +43,15 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
         default=[],
         help="such as steps=2000, data.path=mnist/ or model.1.weight=0",
     )
-    return parser.parse_args(argv)
+    parser.add_argument(
+        "--evaluate",
+        action="store_true",
+        help="take CONFIG as a run folder, and score its model on the test data, or on data.path",
+    )
+    parser.add_argument(
+        "--predictions",
+        metavar="FILE",
+        type=Path,
+        help="as --evaluate, and also write the predictions to a new .csv or .npy file",
+    )
+    return parser.parse_intermixed_args(argv)

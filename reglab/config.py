@@ -6,6 +6,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from reglab.blocks import AnyBlock, Projection
 from reglab.data import DataConfig
+from reglab.hosts import HostsConfig
+from reglab.model import Precision
 from reglab.optimizer import OptimizerConfig
 from reglab.schema import Section, UserPath
 from reglab.spikes import SpikeConfig
@@ -15,15 +17,17 @@ class Config(Section):
     workdir: UserPath
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     steps: Annotated[int, Field(gt=0, lt=2**31)] = 1000
-    batch_size: PositiveInt = 128
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 128
     log_every: PositiveInt = 100
     eval_every: PositiveInt = 1000
     checkpoint_every: PositiveInt = 1000
-    steps_per_call: PositiveInt = 100
+    steps_per_call: Annotated[int, Field(gt=0, le=1000)] = 100
+    precision: Precision = "auto"
     data: DataConfig
     model: tuple[AnyBlock, ...]
     optimizer: OptimizerConfig = OptimizerConfig()
     spikes: SpikeConfig | None = None
+    hosts: HostsConfig | None = Field(None, exclude=True)  # where it runs is no part of a run
 
     @model_validator(mode="after")
     def _check_blocks(self) -> Self:

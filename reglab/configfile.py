@@ -12,24 +12,22 @@ from reglab.cli import find_config
 from reglab.config import Config
 from reglab.errors import UsageError, suggest
 
-TEXT_KEYS = ("workdir", "data.path")  # `workdir=1e-3` names a folder
+TEXT_KEYS = (
+    "workdir",
+    "data.path",
+    "hosts.coordinator",
+    "hosts.bind",
+)  # `workdir=1e-3` names a folder
 
 
 def load(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     """The config in the file or shipped config `name`, after each `dotted.key=value`."""
     path = find_config(str(name))
-    tree = {"workdir": f"runs/{path.stem}"} | _read(path)
-    for override in overrides:
-        key, _, text = override.partition("=")
-        if not key or not text:
-            raise UsageError(f"an override is written key=value, but got {override!r}")
-        value = text if key in TEXT_KEYS and text != "null" else _parse(text, override)
-        tree = _replace(tree, key.split("."), value, key)
-    try:
-        return Config.model_validate(tree)
-    except pydantic.ValidationError as error:
-        problems = dict.fromkeys(map(_describe, error.errors()))
-        raise UsageError("\n  ".join([f"in {path} or its overrides:", *problems])) from error
+    return _validate({"workdir": f"runs/{path.stem}"} | _read(path), overrides, path)
+
+
+def override(config: Config, overrides: Sequence[str]) -> Config:
+    return _validate(config.model_dump(mode="json"), overrides, "the run's config")
 
 
 def dump(config: Config) -> str:
@@ -37,6 +35,22 @@ def dump(config: Config) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.dump(config.model_dump(mode="json"), text)
     return text.getvalue()
+
+
+def _validate(tree: dict[str, Any], overrides: Sequence[str], source: object) -> Config:
+    for assignment in overrides:
+        key, _, text = assignment.partition("=")
+        if not key or not text:
+            raise UsageError(f"an override is written key=value, but got {assignment!r}")
+        value = text if key in TEXT_KEYS and text != "null" else _parse(text, assignment)
+        tree = _replace(tree, key.split("."), value, key)
+        if key == "data.name" and not any(o.startswith("data.path=") for o in overrides):
+            tree["data"] |= {"path": None}  # or the file's path would win over the name just typed
+    try:
+        return Config.model_validate(tree)
+    except pydantic.ValidationError as error:
+        problems = dict.fromkeys(map(_describe, error.errors()))
+        raise UsageError("\n  ".join([f"in {source} or its overrides:", *problems])) from error
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def progress_bar(start: int, total: int) -> Iterator[Callable[[int, Row], None]]
         if row:
             print(f"step {step}/{total}  {_line(row)}", flush=True)
 
-    if sys.stdout.isatty():
+    if sys.stdout and sys.stdout.isatty():
         with bar:
             yield draw
     else:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from reglab import devices
+from reglab import hosts
 from reglab.config import Config
 from reglab.data import Dataset, Examples
 from reglab.metrics import Row
@@ -26,7 +26,7 @@ class Evaluator:
     def __init__(self, config: Config, dataset: Dataset, examples: Examples, model: Model) -> None:
         self.config, self.data, self.examples, self.model = config, dataset, examples, model
         self._key = jax.random.key(config.seed)
-        self._score = jax.jit(self._score_batch, static_argnums=0, out_shardings=devices.sharding())
+        self._score = jax.jit(self._score_batch, static_argnums=0, out_shardings=hosts.sharding())
         self._diagnose = jax.jit(self._diagnose_batch)
 
     def evaluate(self, variables: Variables, split: str) -> Row:
@@ -77,13 +77,13 @@ class Evaluator:
         size: Array,
         rows: Int[Array, " batch"],
     ) -> dict[str, Array]:
-        x, y = examples.take(jax.lax.with_sharding_constraint(rows, devices.sharding(devices.AXIS)))
+        x, y = examples.take(jax.lax.with_sharding_constraint(rows, hosts.sharding(hosts.AXIS)))
         if place and self.config.spikes:
             key = jax.random.fold_in(key, rows[0])
             outputs = self.config.spikes.outputs(self.model, place, variables, x, key, size)
         else:
             outputs = self.model.activations(variables, x)[-1]
-        return {"loss": self.data.task.loss(outputs, y)} | self.data.task.scores(outputs, y)
+        return self.data.task.scores(outputs, y)
 
     def _diagnose_batch(
         self, variables: Variables, examples: Examples, rows: Array, key: PRNGKeyArray

@@ -1,13 +1,10 @@
-"""Gathers each step's metrics into rows, and writes them to metrics.jsonl and TensorBoard."""
+"""Gathers each step's metrics into rows."""
 
 import dataclasses
-import json
 import statistics
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from tensorboardX import SummaryWriter
 
 from reglab.errors import RunError
 
@@ -48,29 +45,3 @@ def check_finite(metrics: Steps, start: int) -> None:
             f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; "
             "earlier checkpoints are kept. A lower optimizer.lr or an optimizer.clip_norm may help"
         )
-
-
-class MetricsLog:
-    """Continues the logs in `folder` from `step`, dropping any rows written after it."""
-
-    def __init__(self, folder: Path, step: int) -> None:
-        self._file = (folder / "metrics.jsonl").open("a+b")
-        self._file.seek(0)
-        kept = 0
-        for line in self._file:
-            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                break
-            kept += len(line)
-        self._file.truncate(kept)
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
-
-    def write(self, step: int, row: Row) -> None:
-        self._file.write(json.dumps({"step": step} | row).encode() + b"\n")
-        self._file.flush()
-        for name, value in row.items():
-            self._events.add_scalar(name, value, step)
-        self._events.flush()
-
-    def close(self) -> None:
-        self._file.close()
-        self._events.close()

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reglab.blocks import Block, Penalized
 from reglab.errors import UsageError
+
+MAX_NUMBERS = 2**32  # in a model's variables; every device holds a copy
+# Products that must be exact, such as frames, phases and sums that cancel, set their own precision.
+Precision = Literal["auto", "float32", "mixed"]
+MATMUL_PRECISIONS = {"auto": None, "float32": "highest", "mixed": "BF16_BF16_F32"}
 
 
 class Variables(NamedTuple):
@@ -38,12 +43,14 @@ class Model:
     treat them as batch axes, and the loss is averaged over them.
     """
 
-    def __init__(self, blocks: Sequence[Block], inputs: int, targets: int) -> None:
-        self.blocks, self.inputs = blocks, inputs
+    def __init__(
+        self, blocks: Sequence[Block], inputs: int, targets: int, precision: Precision
+    ) -> None:
+        self.blocks, self.inputs, self.precision = blocks, inputs, MATMUL_PRECISIONS[precision]
         self.layers: list[nn.Module] = []
         width = inputs
         for index, block in enumerate(blocks):
-            with self._blame(index):
+            with self._running(index):
                 self.layers.append(block.build(width, targets))
             width = getattr(self.layers[-1], "features", width)
         if width != targets:
@@ -62,8 +69,14 @@ class Model:
         variables = Variables([], [], [None] * len(self.layers))
         x = blank = jnp.zeros((1, self.inputs))
         for index, layer in enumerate(self.layers):
-            with self._blame(index):
+            with self._running(index):
                 x, collections = layer.init_with_output(jax.random.fold_in(key, index), x)
+                if (
+                    size := sum(leaf.size for leaf in jax.tree.leaves((variables, collections)))
+                ) > MAX_NUMBERS:
+                    raise ValueError(
+                        f"the model reaches {size:,} numbers, past the limit of {MAX_NUMBERS:,}"
+                    )
             variables.params.append(collections.get("params", {}))
             variables.constants.append(collections.get("constants", {}))
 
@@ -82,7 +95,8 @@ class Model:
         """The input of each block from `start` on, and then the model's output."""
         activations = [x]
         for index, block in list(enumerate(self.blocks))[start:]:
-            x = block.activate(block.call(self.bind(variables, index), x, train=train))
+            with self._running(index):
+                x = block.activate(block.call(self.bind(variables, index), x, train=train))
             activations.append(x)
         return activations
 
@@ -100,7 +114,7 @@ class Model:
 
         penalties = {}
         for index, block in self.penalized.items():
-            with self._blame(index):
+            with self._running(index):
                 value, info = block.penalize(
                     self.bind(variables, index),
                     activations[index],
@@ -155,10 +169,11 @@ class Model:
         return self.layers[index].bind(collections)
 
     @contextlib.contextmanager
-    def _blame(self, index: int) -> Iterator[None]:
-        """Names the block whose settings a method refused."""
+    def _running(self, index: int) -> Iterator[None]:
+        """Sets the precision, and names the block if a method refuses its settings."""
         try:
-            yield
+            with jax.default_matmul_precision(self.precision):
+                yield
         except ValueError as error:
             raise UsageError(f"model.{index} ({self.blocks[index].type}): {error}") from error
 

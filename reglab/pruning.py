@@ -31,11 +31,21 @@ def prune(
 
     rows = (evenly_spaced(dataset.splits[split], MAX_EXAMPLES) for split in ("train", "validation"))
     batches = [examples.take(sample) for sample in rows]
-    records = {}
+    records: dict[str, Any] = {}
     for index, block in prunable(model).items():
         activations = jax.jit(model.activations)
         train, validation = ((activations(variables, x)[index], y) for x, y in batches)
         layer, tail = model.bind(variables, index), functools.partial(loss, model, variables, index)
-        records[f"model.{index}"] = record = block.fit_pruned(layer, train, validation, tail)
-        model, variables = model.replace(variables, index, *block.load_pruned(layer, record))
+        record = {f"model.{index}": block.fit_pruned(layer, train, validation, tail)}
+        model, variables = reload(model, variables, record)
+        records |= record
     return model, variables, records
+
+
+def reload(model: Model, variables: Variables, records: dict[str, Any]) -> tuple[Model, Variables]:
+    """The pruned model again, from the trained one and the records that `prune` returned."""
+    for index, block in prunable(model).items():
+        if record := records.get(f"model.{index}"):
+            smaller = block.load_pruned(model.bind(variables, index), record)
+            model, variables = model.replace(variables, index, *smaller)
+    return model, variables

@@ -10,6 +10,7 @@ import pydantic
 from reglab.errors import suggest
 
 UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().resolve())]
+Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]  # of one axis of a layer
 
 
 class Section(pydantic.BaseModel):

@@ -1,4 +1,4 @@
-"""A run's folder: claims it, checks that a run in it may be resumed, and writes its files."""
+"""A run's folder: claims it, finds where its run stands, and writes its files."""
 
 import contextlib
 import dataclasses
@@ -9,12 +9,13 @@ from typing import Any
 
 import filelock
 
-from reglab import configfile
-from reglab.checkpoints import Checkpoints
+from reglab import checkpoints, configfile, hosts
+from reglab.checkpoints import Checkpoint
 from reglab.config import Config
 from reglab.data import Dataset
-from reglab.errors import UsageError
+from reglab.errors import RunError, UsageError
 from reglab.metrics import Tally
+from reglab.resuming import continue_run
 
 HEADER = "# Every setting of this run, as reglab resolved it.\n"
 OUTPUTS = (
@@ -25,48 +26,43 @@ OUTPUTS = (
     "checkpoints",
     "tensorboard",
 )
-# These change no parameter. The data is compared by its contents, so it may move.
-FREE_KEYS = {
-    "workdir", "steps", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
-    "data.name", "data.path", "data.tfds_dir",
-}  # fmt: skip
 
 
-@dataclasses.dataclass
 class Workdir:
     """An open run folder.
 
     Attributes:
         config: the settings, with the horizon that the run started with.
+        data: what the run trains on.
         step: the step of the newest checkpoint, or 0.
-        tally: the metrics gathered but not yet logged at that step.
+        tally: the metrics gathered but not yet logged.
     """
 
-    config: Config
-    data: Dataset
-    checkpoints: Checkpoints
-    step: int
-    tally: Tally
+    def __init__(self, config: Config, data: Dataset, saved: Checkpoint | None) -> None:
+        self.config, self.data, self._saved = config, data, saved
+        self.step = saved.step if saved else 0
+        self.tally = Tally(**saved.record["tally"]) if saved else Tally()
 
     def restore(self, state: Any) -> Any:
-        """The newest checkpoint's state, or `state` itself in a new run."""
-        return (
-            self.checkpoints.restore(self.step, {"state": state})["state"] if self.step else state
-        )
+        """The newest checkpoint's state, or `state` itself in a new run. Call it once."""
+        saved, self._saved = self._saved, None
+        return saved.restore("state", state) if saved else state
 
     def save(self, step: int, state: Any) -> None:
         record = {
             "config": self.config.model_dump(mode="json"),
             "data_sha256": self.data.sha256,
+            "input_shape": self.data.input_shape,
             "task": self.data.task.describe(),
             "tally": dataclasses.asdict(self.tally),
         }
-        self.checkpoints.save(step, {"state": state, "scaling": self.data.scaling}, record)
+        trees = {"state": state, "scaling": self.data.scaling}
+        checkpoints.save(self.config.workdir / "checkpoints", step, trees, record)
 
     def finished_summary(self) -> dict[str, Any] | None:
-        path = self.config.workdir / "summary.json"
-        summary = json.loads(path.read_bytes()) if path.exists() else {}
-        return summary if self.step == self.config.steps == summary.get("step") else None
+        summary = read_summary(self.config.workdir)
+        is_finished = self.step == self.config.steps == summary.get("step")
+        return summary if all(hosts.gather(is_finished)) else None
 
     def write_config(self) -> None:
         _write(self.config.workdir / "config.yaml", HEADER + configfile.dump(self.config))
@@ -75,33 +71,50 @@ class Workdir:
         _write(self.config.workdir / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """summary.json, or nothing if it is missing or cut short: the checkpoint can make it again."""
+    try:
+        return json.loads((folder / "summary.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
 @contextlib.contextmanager
 def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
-    """Locks `config.workdir` for this process, and finds where its run stands."""
+    """Locks `config.workdir` for this run. Every process must enter it."""
+    folder = config.workdir
     with contextlib.ExitStack() as stack:
-        stack.callback(_claim(config).release)
-        checkpoints = Checkpoints(config.workdir / "checkpoints")
-        stack.callback(checkpoints.close)
-        if (step := checkpoints.latest_step()) is None:
-            yield Workdir(config.with_horizon(config.steps), data, checkpoints, 0, Tally())
-            return
-        record = checkpoints.record(step)
-        stored = Config.model_validate(record["config"])
-        config = config.with_horizon(stored.optimizer.horizon or stored.steps)
-        differences = _differences(stored, config)
-        if record["data_sha256"] != data.sha256:
-            differences.append("the data has changed")
-        if step > config.steps:
-            differences.append(f"steps is {config.steps}, but the run is already at step {step}")
-        if differences:
-            opening = f"{config.workdir} holds another run; add workdir=NEW to start a new one:"
-            raise UsageError("\n  ".join([opening, *differences]))
-        yield Workdir(config, data, checkpoints, step, Tally(**record["tally"]))
+        hosts.on_first(lambda: stack.callback(_claim(folder).release))
+        if not all(hosts.gather((folder / "config.yaml").exists())):
+            raise UsageError(f"workdir {folder} must be on a file system that every host shares")
+        if not hosts.all_equal(
+            config.model_dump_json(exclude={"workdir": True, "data": {"path"}}) + data.sha256
+        ):
+            raise UsageError("the processes were given different settings or data")
+
+        saved, damaged = checkpoints.newest(folder / "checkpoints")
+        if saved:
+            stored, same_data = (
+                Config(**saved.record["config"]),
+                saved.record["data_sha256"] == data.sha256,
+            )
+            config = continue_run(stored, saved.step, config, same_data=same_data)
+        elif damaged or (folder / "summary.json").exists():  # its logs are still worth keeping
+            config = continue_run(
+                configfile.load(folder / "config.yaml"), 0, config, same_data=True
+            )
+        hosts.gather(0)  # all have read the checkpoints before any moves
+        try:
+            hosts.on_first(lambda: checkpoints.set_aside(damaged))
+            yield Workdir(config.with_horizon(config.steps), data, saved)
+        except OSError as error:
+            raise RunError(
+                f"cannot write to {folder}: {error}\nThe same command resumes"
+            ) from error
 
 
-def _claim(config: Config) -> filelock.BaseFileLock:
-    folder, marker = config.workdir, config.workdir / "config.yaml"
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
+def _claim(folder: Path) -> filelock.BaseFileLock:
+    marker, lock = folder / "config.yaml", filelock.FileLock(folder / ".lock", timeout=0)
     try:
         is_run = marker.is_file() and marker.read_bytes().startswith(HEADER.encode())
         if not is_run and (taken := [name for name in OUTPUTS if (folder / name).exists()]):
@@ -117,25 +130,9 @@ def _claim(config: Config) -> filelock.BaseFileLock:
     return lock
 
 
-def _differences(stored: Config, config: Config) -> list[str]:
-    old, new = (dict(_flatten(c.model_dump(mode="json"))) for c in (stored, config))
-    return [
-        f"{key} was {old.get(key)!r}, and is now {new.get(key)!r}"
-        for key in old | new
-        if key not in FREE_KEYS and old.get(key) != new.get(key)
-    ]
-
-
-def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:
-    if not isinstance(node, dict | list):
-        yield ".".join(map(str, path)), node
-        return
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-        yield from _flatten(child, *path, key)
-
-
 def _write(path: Path, text: str) -> None:
     """Replaces the file in one step, so that a killed run leaves the old or the new one whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(text.encode())
-    partial.replace(path)
+    if hosts.is_first():
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(text.encode())
+        partial.replace(path)

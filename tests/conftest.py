@@ -1,20 +1,20 @@
+import atexit
 import os
+import shutil
+import tempfile
 
-# Before JAX starts: every test of the trainer then runs a real pmap, over two devices.
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
-# The tests spend their time compiling, not running.
+# Set before JAX starts, here and in the processes that the tests start.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # so that pmap has a batch to split
+# The tests spend their time compiling, and several train the same model.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"])
 
-import jax
 import numpy as np
 import pytest
-
-
-@pytest.fixture(autouse=True, scope="session")
-def compilation_cache(tmp_path_factory):
-    """Several tests train the same model."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+import runs
 
 
 @pytest.fixture
@@ -26,3 +26,8 @@ def rng():
 def scratch_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def small(scratch_folders):
+    runs.write_small()

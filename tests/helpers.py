@@ -1,7 +1,8 @@
-"""Comparisons with float64 references, and writers of small data files."""
+"""Comparisons with float64 references, the docs' examples, and writers of small data files."""
 
 import gzip
 import io
+import re
 import tarfile
 from pathlib import Path
 
@@ -9,6 +10,18 @@ import jax
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
+PAGES = {
+    p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+def snippets(page, language="python"):
+    return re.findall(f"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def run_examples(page):
+    for code in snippets(page):
+        exec(code, {"__name__": "example"})
 
 
 def assert_close(actual, expected, tolerance=1e-4, floor=0.0):

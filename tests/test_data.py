@@ -149,3 +149,13 @@ def test_the_teacher_is_a_sparse_polynomial_with_noise_in_training_only(rng):
     assert (np.abs(coeffs) > 1e-6).sum() == 5
     assert source.y_test.var() == pytest.approx(1, rel=0.15)
     assert (source.y_train - train @ coeffs).std() == pytest.approx(0.2, rel=0.05)
+
+
+def test_data_past_the_limit_is_refused_from_its_header(rng, monkeypatch):
+    _, contents = idx_files(rng)
+    header = bytes([0, 0, 8, 2]) + np.array([2**20, 2**20], ">u4").tobytes()
+    with pytest.raises(UsageError, match=r"1,024\.0 GiB, past the limit"):
+        files.read(write_files(Path("d"), contents | {"t10k-images-idx3-ubyte.gz": header}))
+    monkeypatch.setattr(data.source, "MAX_BYTES", 1000)
+    with pytest.raises(UsageError, match="past the limit"):
+        load_npz()

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import PAGES, run_examples, snippets
 from ruamel.yaml import YAML
 
 import bhreg
@@ -11,19 +11,6 @@ import frames
 import poissonrf
 from reglab import blocks, config, configfile, spikes
 from reglab.data.config import TeacherConfig
-
-PAGES = {
-    path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-}
-
-
-def snippets(language):
-    pattern = re.compile(f"```{language}\n(.*?)```", re.DOTALL)
-    return [
-        pytest.param(code, id=name)
-        for name in sorted(PAGES)
-        for code in pattern.findall(PAGES[name])
-    ]
 
 
 def table(page, heading, first_column):
@@ -33,15 +20,15 @@ def table(page, heading, first_column):
     return {key: YAML(typ="safe").load(default) if default else ... for key, default in rows}
 
 
-@pytest.mark.parametrize("code", snippets("python"))
-def test_a_python_example_runs(code):
-    exec(code, {"__name__": "example"})
+# The example in runs.md needs the quickstart's folder, so the quickstart's test runs it.
+@pytest.mark.parametrize("page", [name for name in PAGES if snippets(name) and name != "runs.md"])
+def test_the_python_examples_run(page):
+    run_examples(page)
 
 
-@pytest.mark.parametrize("text", snippets("yaml"))
-def test_a_config_example_loads(text):
-    Path("example.yaml").write_text(text, "utf-8")
-    assert configfile.load("example.yaml").model
+def test_the_config_example_loads():
+    Path("example.yaml").write_text(snippets("configs.md", "yaml")[0], "utf-8")
+    assert configfile.load("example.yaml").model[3].penalty.probes == 256
 
 
 @pytest.mark.parametrize(
@@ -52,6 +39,7 @@ def test_a_config_example_loads(text):
         ("data.teacher", TeacherConfig),
         ("optimizer", config.OptimizerConfig),
         ("spikes", spikes.SpikeConfig),
+        ("hosts", config.HostsConfig),
         ("frames", blocks.Frames),
         ("polynomial", blocks.Polynomial),
         ("poisson", blocks.Poisson),

@@ -1,6 +1,4 @@
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,94 +6,40 @@ import filelock
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, cifar_archive
+from helpers import ROOT, assert_close, cifar_archive, run_examples
+from runs import DEFAULT, LINEAR, SMALL, UNSCHEDULED, contents, rows, run, summary_of, trainer
 
 import train
-from reglab import configfile, data, display, evaluation
-from reglab.model import Model
-from reglab.workdir import Workdir, open_workdir
+from reglab import configfile, display, evaluation
+from reglab.data import embedded
+from reglab.inference import load_run
 
-SMALL = """
-workdir: run
-steps: 12
-batch_size: 8
-log_every: 4
-eval_every: 8
-checkpoint_every: 5
-steps_per_call: 3
-data: {path: small.npz, validation: 11}
-optimizer: {lr: 0.01}
-model:
-  - {type: dense, features: 8, activation: relu}
-  - {type: frames, rank: 3, count: 2, penalty: {schedule: true, target: 0.1}}
-  - {type: poisson, features: 6, atoms: 16, active: 8}
-  - {type: polynomial, degree: 2, penalty: {form: probes, moving_max: 0.9, every: 2}}
-"""
-LINEAR = "model=[{type: dense}]"
-DEFAULT, SPECIFIED = (
-    [f"model.{index}.penalty={preset}" for index in (1, 2, 3)]
-    for preset in ("default", "specified")
-)
-UNSCHEDULED = [*SPECIFIED, "model.1.penalty={preset: specified, schedule: false}"]
-
-
-@pytest.fixture(autouse=True)
-def small(scratch_folders, rng):
-    x = rng.normal(size=(161, 5))
-    y = x[:, :3].argmax(1) + 1
-    np.savez("small.npz", x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=y[60:])
-    Path("small.yaml").write_text(SMALL)
-
-
-def run(*overrides, config="small.yaml"):
-    return train.run(configfile.load(config, overrides))
-
-
-def rows(folder="run"):
-    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-
-
-def contents(folder="run"):
-    return {p: p.read_bytes() for p in Path(folder).rglob("*") if p.is_file() and p.name != ".lock"}
-
-
-def trainer(*overrides):
-    config = configfile.load("small.yaml", overrides)
-    dataset = data.load(config.data, config.seed)
-    model = Model(config.model, dataset.inputs, dataset.task.outputs)
-    with open_workdir(config, dataset) as workdir:
-        return train.Trainer(workdir, model), model
+pytestmark = pytest.mark.usefixtures("small")
 
 
 def test_the_quickstart_learns_the_digits_and_writes_its_files(capsys):
     assert train.main([str(ROOT / "configs/quickstart.yaml")]) == 0
     folder = Path("runs/quickstart")
-    summary = json.loads((folder / "summary.json").read_text())
+    summary = summary_of(folder)
     assert summary["test_accuracy"] >= 0.96
-    assert {
-        "step",
-        "test_loss",
-        "step_ms",
-        "params_sha256",
-        "parameters",
-        "versions",
-        "devices",
-    } <= set(summary)
-    assert {"step", "loss", "bh/penalty", "frames/penalty", "poisson/penalty"} <= set(
-        rows(folder)[-1]
-    )
-    assert (
-        configfile.load(folder / "config.yaml").steps == summary["step"] == rows(folder)[-1]["step"]
-    )
+    assert {"test_loss", "step_ms", "params_sha256", "parameters", "versions"} <= set(summary)
+    assert len(summary["devices"]) == jax.device_count()
+    last = rows(folder)[-1]
+    assert {"loss", "bh/penalty", "frames/penalty", "poisson/penalty"} <= set(last)
+    assert configfile.load(folder / "config.yaml").steps == summary["step"] == last["step"]
     assert b"bh/penalty" in next(folder.glob("tensorboard/events.*")).read_bytes()
     output = capsys.readouterr().out
     assert f"{summary['test_accuracy']:.4g}" in output.split("step 1500/1500")[1]
     assert "\x1b" not in output
+    digits = embedded.digits()
+    correct = load_run(folder).predict(digits.x_test) == digits.y_test
+    assert correct.mean() == summary["test_accuracy"]
+    run_examples("runs.md")
 
 
 def test_the_teacher_is_fitted_and_pruned(capsys):
     assert train.main(["teacher"]) == 0
-    summary = json.loads(Path("runs/teacher/summary.json").read_bytes())
+    summary = summary_of("runs/teacher")
     assert summary["unpruned_test_mse"] < 0.04  # the variance of the noise in its targets
     assert summary["test_mse"] < summary["unpruned_test_mse"] / 3
     record = json.loads(Path("runs/teacher/pruned.json").read_bytes())["model.0"]
@@ -128,6 +72,9 @@ def test_the_other_blocks_train_and_a_classifier_is_pruned_and_spiked():
     assert summary["validation_loss"] == pytest.approx(promised, 1e-3)
     assert summary["pruned_parameters"] <= summary["parameters"] - 8 * (40 - 12)
     assert "frames/penalty" not in rows()[0]
+    with np.load("small.npz") as arrays:
+        scores = load_run("run").evaluate(arrays["x_test"], arrays["y_test"])
+    assert scores["loss"] == pytest.approx(summary["test_loss"], 1e-4)
     for place in ("inputs", "activations", "weights"):
         assert summary[f"test_spike/{place}/1e-06/loss"] == pytest.approx(
             summary["test_loss"], 1e-3
@@ -150,6 +97,7 @@ def test_unscaled_columns_and_targets_train_well(rng):
         LINEAR, "steps=300", "optimizer.lr=0.05", "checkpoint_every=300", "data.validation=0"
     )
     assert summary["test_mse"] < 1e-4 * y.var()
+    assert_close(load_run("run").predict(x), y, 1e-3)
 
 
 @pytest.mark.parametrize("overrides", [DEFAULT, UNSCHEDULED], ids=["default", "specified"])
@@ -183,32 +131,6 @@ def test_evaluation_counts_every_example_once(monkeypatch, least_batch):
     scores = evaluator.evaluate(subject.state.variables, "test")
     assert scores["test_accuracy"] == int((np.argmax(logits, 1) == y).sum()) / 101
     assert_close(scores["test_loss"], -jax.nn.log_softmax(logits)[np.arange(101), y].mean(), 1e-5)
-
-
-def test_the_result_does_not_depend_on_the_device_count():
-    command = [sys.executable, ROOT / "train.py", "small.yaml", "workdir=other", *SPECIFIED]
-    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True)
-    run(*SPECIFIED)
-    assert_close(rows(), rows("other"), 1e-3)
-
-
-def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
-    whole = run("workdir=whole")
-    save = Workdir.save
-
-    def interrupt(self, step, state):
-        if step > 5:
-            raise KeyboardInterrupt
-        save(self, step, state)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Workdir, "save", interrupt)
-        assert train.main(["small.yaml"]) == 130
-    with Path("run/metrics.jsonl").open("a") as file:
-        file.write('{"step": 12, "lo')
-    assert run()["params_sha256"] == whole["params_sha256"]
-    assert rows() == rows("whole")
-    assert rows()[-1]["frames/schedule_weight"] > 0
 
 
 def test_a_finished_run_is_left_alone_and_can_be_extended():
@@ -269,6 +191,11 @@ def test_a_non_finite_loss_stops_the_run(capsys):
         ("model.2.active=16", "model.2 (poisson): active must be"),
         ("model.1.penalty.top=9", "model.1 (frames): b must be"),
         ("model.2.rates=0.1", "give rates, or else active"),
+        (
+            "model=[{type: dense, features: 1e6}, {type: dense, features: 1e6}, {type: dense}]",
+            "model.1 (dense): the model reaches",
+        ),
+        ("hosts.index=0", "give coordinator, count and index"),
         ("spikes.block=4", "spikes.block must be"),
         ("data.path=nowhere", "nowhere does not exist"),
     ],

@@ -9,7 +9,7 @@ import jax
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import NonNegativeFloat, PositiveInt
 
-from reglab.schema import Section
+from reglab.schema import Section, Size
 
 TaskLoss = Callable[[Array], Array]  # from the layer's output to the loss of each example
 
@@ -37,11 +37,15 @@ class Block(Section):
         """Statistics too costly for every step, which each evaluation computes."""
         return {}
 
+    def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
+        """A module and its variables that give the layer's output, for prediction alone."""
+        return layer.unbind()
+
 
 class Projection(Block):
     """A block that chooses its width. The last one may leave it to the data."""
 
-    features: PositiveInt | None = None
+    features: Size | None = None
 
 
 class Penalized(Block):

@@ -8,17 +8,17 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 import frames
 from reglab.blocks.base import Block, Penalized, Projection, TaskLoss
-from reglab.schema import from_presets
+from reglab.schema import Size, from_presets
 
 
 class Factored(Block):
     """The keys of a tensor layer."""
 
     layer: Literal["tt", "cp"] = "tt"
-    rank: PositiveInt = 8
+    rank: Size = 8
     budget: PositiveInt | None = None
-    cores: Annotated[int, Field(ge=2)] = 2
-    order: Annotated[int, Field(ge=2)] = 3
+    cores: Annotated[int, Field(ge=2, le=16)] = 2
+    order: Annotated[int, Field(ge=2, le=16)] = 3
 
     def tensor_layer(self, inputs: int, features: int) -> nn.Module:
         layer = (
@@ -48,7 +48,7 @@ class Tensor(Factored, Projection):
 class Frames(Penalized, Factored):
     method = "frames"
     type: Literal["frames"]
-    count: PositiveInt = 4
+    count: Size = 4
     kind: frames.Kind = "hadamard"
     clip: PositiveFloat | None = None
     weight: NonNegativeFloat = 0.1
@@ -68,3 +68,6 @@ class Frames(Penalized, Factored):
         self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
     ) -> dict[str, Array]:
         return layer.diagnostics(x, key, task_loss=task_loss)
+
+    def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
+        return layer.fold()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import poissonrf
 from reglab.blocks.base import Penalized, Projection, TaskLoss
@@ -24,8 +24,8 @@ class Poisson(Penalized, Projection):
     type: Literal["poisson"]
     kernel: Literal["product", "low_rank", "full"] = "product"
     order: Annotated[int, Field(ge=1, le=4)] = 2
-    rank: PositiveInt = 4
-    atoms: Annotated[int, Field(ge=2)] = 128
+    rank: Annotated[int, Field(ge=1, le=256)] = 4
+    atoms: Annotated[int, Field(ge=2, le=2**20)] = 128
     active: PositiveFloat | None = None
     spread: Annotated[float, Field(ge=1)] = 1.0
     rates: tuple[PositiveFloat, ...] | PositiveFloat | None = None

@@ -15,7 +15,7 @@ from tensorflow_datasets.core.download.download_manager import NonMatchingChecks
 
 from reglab.data import files
 from reglab.data.config import DataConfig
-from reglab.data.source import ARRAYS, Source
+from reglab.data.source import ARRAYS, Source, check_size
 from reglab.errors import UsageError, suggest
 
 # Preparing a set needs TensorFlow. These need no preparing, since `files` reads their originals.
@@ -113,6 +113,9 @@ def _cached(builder: Any, keys: tuple[str, str], random_access: bool, side: int 
     """Decodes a prepared set once, and keeps its arrays: decoding takes longer than training."""
     if side is None and None in builder.info.features[keys[0]].shape[:2]:
         side = RESIZED
+    height, width, channels = builder.info.features[keys[0]].shape
+    pixels = side**2 if side else height * width
+    check_size(builder.name, pixels * (channels or 3) * builder.info.splits.total_num_examples)
     identity = hashlib.sha256(f"{builder.data_dir}{builder.info.as_json}{side}".encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reglab"
     cache = folder / f"{builder.name}-{identity.hexdigest()[:16]}.npz"

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from reglab.data import embedded, files, scaling, tasks
 from reglab.data.config import DataConfig
 from reglab.data.scaling import Scaling
-from reglab.data.source import Source
+from reglab.data.source import Source, check_arrays
 from reglab.digest import sha256
 from reglab.errors import UsageError
 
@@ -37,6 +37,7 @@ class Dataset:
     """Examples, and the rows of the `train`, `validation` and `test` splits."""
 
     name: str
+    input_shape: tuple[int, ...]
     examples: Examples
     splits: dict[str, Int[np.ndarray, " rows"]]
     scaling: Scaling
@@ -82,7 +83,19 @@ def load(config: DataConfig, seed: int) -> Dataset:
         x = np.concatenate([inputs.apply(part) for part in parts])
         examples = Examples(x, y, Scaling.identity(x.shape[1]))
     digest = sha256([source.x_train, source.y_train, source.x_test, source.y_test])
-    return Dataset(source.name, examples, splits, inputs, task, digest, seed)
+    return Dataset(
+        source.name, source.x_train.shape[1:], examples, splits, inputs, task, digest, seed
+    )
+
+
+def load_test(config: DataConfig, seed: int) -> tuple[str, np.ndarray, np.ndarray | None]:
+    """A source's name, and its raw test examples. An .npz file needs `x_test` alone."""
+    if config.path and config.path.suffix.lower() == ".npz":
+        arrays = files.npz_arrays(config.path, needed=["x_test"], optional=["y_test"])
+        check_arrays(str(config.path), arrays)
+        return str(config.path), arrays["x_test"], arrays.get("y_test")
+    source = _source(config, seed)
+    return source.name, source.x_test, source.y_test
 
 
 def _source(config: DataConfig, seed: int) -> Source:

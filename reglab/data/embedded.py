@@ -4,7 +4,7 @@ import numpy as np
 
 import bhreg
 from reglab.data.config import TeacherConfig
-from reglab.data.source import Source
+from reglab.data.source import Source, check_size
 from reglab.errors import UsageError
 
 
@@ -25,6 +25,7 @@ def digits() -> Source:
 
 def teacher(config: TeacherConfig, rng: np.random.Generator) -> Source:
     """A random sparse homogeneous polynomial of variance 1. Only training targets have noise."""
+    check_size("data.teacher", 8 * config.variables * (config.train_size + config.test_size))
     try:
         terms = bhreg.full_basis(config.variables, config.degree, config.support).exponents()
     except ValueError as error:

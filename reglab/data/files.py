@@ -2,19 +2,21 @@
 
 import contextlib
 import gzip
+import io
 import math
 import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from reglab.data.config import TaskName
-from reglab.data.source import ARRAYS, Source
+from reglab.data.source import ARRAYS, Source, check_size
 from reglab.errors import UsageError
 
 # The usual names are train-images-idx3-ubyte.gz and t10k-labels-idx1-ubyte.gz; copies vary.
@@ -33,7 +35,7 @@ def read(path: Path) -> Source:
     if not path.exists():
         raise UsageError(f"data.path: {path} does not exist")
     if path.suffix.lower() == ".npz":
-        return _npz(path)
+        return Source(str(path), **npz_arrays(path, ARRAYS))
     with _reading(path):
         return parse(str(path), unpack(path))
 
@@ -42,15 +44,19 @@ def unpack(path: Path) -> dict[str, bytes]:
     """The IDX files and CIFAR batches in a folder, a zip file or a tar archive, by file name."""
     if path.is_dir():
         found = [*path.glob("*"), *path.glob("*/*")]
-        return _named([(p, p.read_bytes()) for p in found if p.is_file() and _is_data(p.name)])
+        return _named(
+            path, ((p.name, p.stat().st_size, p.read_bytes) for p in found if p.is_file())
+        )
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if name[-1] != "/" and _is_data(name)]
-            return _named([(Path(name), archive.read(name)) for name in names])
+            infos = (info for info in archive.infolist() if not info.is_dir())
+            return _named(
+                path, ((i.filename, i.file_size, partial(archive.read, i)) for i in infos)
+            )
     if tarfile.is_tarfile(path):
         with tarfile.open(path, "r|*") as stream:
-            members = ((m.name, stream.extractfile(m)) for m in stream if _is_data(m.name))
-            return _named([(Path(name), file.read()) for name, file in members if file])
+            members = ((m, stream.extractfile(m)) for m in stream if m.isfile())
+            return _named(path, ((m.name, m.size, file.read) for m, file in members if file))
     raise UsageError(
         f"data.path: {path} is not an .npz file, CIFAR-10's binary archive or a folder of IDX files"
     )
@@ -76,28 +82,31 @@ def parse(name: str, files: Mapping[str, bytes]) -> Source:
     return Source(name, x_train, y_train, x_test, y_test, task)
 
 
-def _npz(path: Path) -> Source:
+def npz_arrays(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
     with _reading(path), np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
-        if missing := [name for name in ARRAYS if name not in archive]:
+        if missing := [name for name in needed if name not in archive]:
             raise UsageError(f"{path} lacks {', '.join(missing)}; it holds {', '.join(archive)}")
-        arrays: dict[str, Any] = {}
-        for name in ARRAYS:
+        with zipfile.ZipFile(path) as listing:
+            check_size(path, sum(info.file_size for info in listing.infolist()))
+        arrays = {}
+        for name in filter(archive.__contains__, [*needed, *optional]):
             with _reading(f"{name} in {path}"):
                 arrays[name] = archive[name]
-    return Source(str(path), **arrays)
+    return arrays
 
 
 def _idx(content: bytes) -> np.ndarray:
-    if content.startswith(b"\x1f\x8b"):  # by content: browsers unzip a file and keep its name
-        content = gzip.decompress(content)
-    if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in IDX_TYPES:
+    is_zipped = content.startswith(b"\x1f\x8b")  # not by name: browsers unzip a file and keep it
+    stream = gzip.open(io.BytesIO(content)) if is_zipped else io.BytesIO(content)  # noqa: SIM115
+    magic = stream.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in IDX_TYPES:
         raise ValueError("it is not an IDX file")
-    dtype, rank = np.dtype(IDX_TYPES[content[2]]), content[3]
-    shape = np.frombuffer(content, ">u4", rank, offset=4).tolist()
-    start = 4 + 4 * rank
-    if len(content) != (size := start + math.prod(shape) * dtype.itemsize):
-        raise ValueError(f"it has {len(content):,} bytes, but its header promises {size:,}")
-    return np.frombuffer(content, dtype, offset=start).reshape(shape)
+    dtype = np.dtype(IDX_TYPES[magic[2]])
+    shape = np.frombuffer(stream.read(4 * magic[3]), ">u4", magic[3]).tolist()
+    check_size("an IDX file", size := math.prod(shape) * dtype.itemsize)
+    if len(values := stream.read(size + 1)) != size:
+        raise ValueError(f"its length does not match the {size:,} bytes that its header promises")
+    return np.frombuffer(values, dtype).reshape(shape)
 
 
 def _cifar(name: str, files: Mapping[str, bytes]) -> Source:
@@ -115,16 +124,15 @@ def _cifar(name: str, files: Mapping[str, bytes]) -> Source:
     return Source(name, *split("data_batch"), *split("test_batch"), "classification")
 
 
-def _is_data(path: str) -> bool:
-    name = PurePosixPath(path).name
-    return any(pattern.fullmatch(name) for pattern in (CIFAR_NAMES, *IDX_NAMES.values()))
-
-
-def _named(found: list[tuple[Path, bytes]]) -> dict[str, bytes]:
+def _named(source: Path, found: Iterable[tuple[str, int, Callable[[], bytes]]]) -> dict[str, bytes]:
+    """Reads the data files among `found`, each given as its path, its size and its reader."""
     files: dict[str, bytes] = {}
-    for path, content in found:
-        if files.setdefault(path.name, content) != content:
-            raise ValueError(f"it holds two different files named {path.name}")
+    for path, size, read_file in found:
+        name = PurePosixPath(path).name
+        if any(pattern.fullmatch(name) for pattern in (CIFAR_NAMES, *IDX_NAMES.values())):
+            check_size(source, size + sum(map(len, files.values())))
+            if files.setdefault(name, content := read_file()) != content:
+                raise ValueError(f"it holds two different files named {name}")
     return files
 
 

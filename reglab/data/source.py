@@ -1,6 +1,8 @@
 """What every reader returns."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from reglab.data.config import Standardize, TaskName
 from reglab.errors import UsageError
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+MAX_BYTES = 32 * 2**30  # unpacked; every device holds a copy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,26 +26,38 @@ class Source:
     standardize: Standardize = "auto"
 
     def __post_init__(self) -> None:
-        if problem := self._problem():
-            raise UsageError(f"{self.name}: {problem}")
+        check_arrays(self.name, {name: getattr(self, name) for name in ARRAYS})
 
-    def _problem(self) -> str | None:
-        arrays = {name: getattr(self, name) for name in ARRAYS}
-        for name, array in arrays.items():
-            if not array.ndim or not array.size:
-                return f"{name} holds no examples (its shape is {array.shape})"
-            if array.dtype.kind not in ("biuf" if name[0] == "x" else "biufUS"):
-                return f"{name} must hold real numbers, but its type is {array.dtype}"
-            if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-                row = np.unravel_index(finite.argmin(), array.shape)[0]
-                return f"{name} has NaN or infinity, first in example {row}"
-        for x, y in (("x_train", "y_train"), ("x_test", "y_test")):
-            if len(arrays[x]) != len(arrays[y]):
-                return f"{x} has {len(arrays[x])} examples, but {y} has {len(arrays[y])}"
-        shapes = {name: [n for n in array.shape[1:] if n > 1] for name, array in arrays.items()}
-        for train, test in (("x_train", "x_test"), ("y_train", "y_test")):
-            if shapes[train] != shapes[test]:
-                return (
-                    f"{train} has shape {arrays[train].shape}, but {test} has {arrays[test].shape}"
-                )
-        return None
+
+def check_arrays(source: str, arrays: Mapping[str, np.ndarray]) -> None:
+    """Checks each of the four arrays that is present, and each pair that must agree."""
+    for problem in _problems(arrays):
+        raise UsageError(f"{source}: {problem}")
+
+
+def check_size(source: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            f"{source} holds {size / 2**30:,.1f} GiB, past the limit of {MAX_BYTES / 2**30:g}"
+        )
+
+
+def _problems(arrays: Mapping[str, np.ndarray]) -> Iterator[str]:
+    for name, array in arrays.items():
+        if not array.ndim or not array.size:
+            yield f"{name} holds no examples (its shape is {array.shape})"
+        if array.dtype.kind not in ("biuf" if name[0] == "x" else "biufUS"):
+            yield f"{name} must hold real numbers, but its type is {array.dtype}"
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            row = np.unravel_index(finite.argmin(), array.shape)[0]
+            yield f"{name} has NaN or infinity, first in example {row}"
+    for (a, first), (b, second) in itertools.combinations(arrays.items(), 2):
+        if a[1:] == b[1:] and len(first) != len(second):
+            yield f"{a} has {len(first)} examples, but {b} has {len(second)}"
+        if a[0] == b[0] and example_shape(first.shape[1:]) != example_shape(second.shape[1:]):
+            yield f"{a} has shape {first.shape}, but {b} has {second.shape}"
+
+
+def example_shape(shape: tuple[int, ...]) -> list[int]:
+    """Without axes of length 1, which change nothing once an example is flattened."""
+    return [n for n in shape if n > 1]

@@ -31,14 +31,24 @@ class Classification:
         return {"labels": self.labels.tolist()}
 
     def encode(self, y: np.ndarray) -> Int[np.ndarray, " examples"]:
-        return np.searchsorted(self.labels, _labels(y)).astype(np.int32)
+        y = _labels(y)
+        if y.ndim > 1 or len(unknown := y[~np.isin(y, self.labels)]):
+            found = f"rows of {y.shape[1]} numbers" if y.ndim > 1 else repr(unknown[0].item())
+            raise ValueError(f"y must hold the labels that the run was trained on, but has {found}")
+        return np.searchsorted(self.labels, y).astype(np.int32)
+
+    def decode(self, logits: np.ndarray) -> np.ndarray:
+        return self.labels[logits.argmax(-1)]
 
     def loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Float[Array, "*batch"]:
         y = jnp.broadcast_to(y, logits.shape[:-1])
         return optax.softmax_cross_entropy_with_integer_labels(logits, y)
 
     def scores(self, logits: Array, y: Array) -> dict[str, Array]:
-        return {"accuracy": (logits.argmax(-1) == y).astype(logits.dtype)}
+        return {
+            "loss": self.loss(logits, y),
+            "accuracy": (logits.argmax(-1) == y).astype(logits.dtype),
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,16 +68,31 @@ class Regression:
         return {"mean": self.scaling.mean.tolist(), "std": self.scaling.std.tolist()}
 
     def encode(self, y: np.ndarray) -> Float[np.ndarray, "examples outputs"]:
+        if y.size != len(y) * self.outputs:
+            raise ValueError(f"y must have {self.outputs} targets an example, got shape {y.shape}")
         return self.scaling.apply(y)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        targets = outputs * self.scaling.std + self.scaling.mean
+        return targets[:, 0] if self.outputs == 1 else targets
 
     def loss(self, outputs: Float[Array, "*batch outputs"], y: Array) -> Float[Array, "*batch"]:
         return ((outputs - y) ** 2).mean(-1)
 
     def scores(self, outputs: Array, y: Array) -> dict[str, Array]:
-        return {"mse": (((outputs - y) * self.scaling.std) ** 2).mean(-1)}
+        return {
+            "loss": self.loss(outputs, y),
+            "mse": (((outputs - y) * self.scaling.std) ** 2).mean(-1),
+        }
 
 
 Task = Classification | Regression
+
+
+def restore(description: dict[str, list]) -> Task:
+    """The task whose `describe` gave this."""
+    arrays = {name: np.array(values) for name, values in description.items()}
+    return Classification(**arrays) if "labels" in arrays else Regression(Scaling(**arrays))
 
 
 def infer(source: Source, task: TaskName) -> TaskName:

@@ -1,0 +1,40 @@
+"""Decides whether a command continues the run that a folder already holds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reglab.config import Config
+from reglab.errors import UsageError
+
+# These change no parameter. The data is compared by its contents, so it may move.
+FREE_KEYS = {
+    "workdir", "steps", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
+    "data.name", "data.path", "data.tfds_dir",
+}  # fmt: skip
+
+
+def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) -> Config:
+    """`config` with the horizon of the `stored` run, which has reached `step`, if they agree."""
+    config = config.with_horizon(stored.optimizer.horizon or stored.steps)
+    old, new = (dict(_flatten(c.model_dump(mode="json"))) for c in (stored, config))
+    differences = [
+        f"{key} was {old.get(key)!r}, and is now {new.get(key)!r}"
+        for key in old | new
+        if key not in FREE_KEYS and old.get(key) != new.get(key)
+    ]
+    if not same_data:
+        differences.append("the data has changed")
+    if step > config.steps:
+        differences.append(f"steps is {config.steps}, but the run is already at step {step}")
+    if differences:
+        opening = f"{config.workdir} holds another run; add workdir=NEW to start a new one:"
+        raise UsageError("\n  ".join([opening, *differences]))
+    return config
+
+
+def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:
+    if not isinstance(node, dict | list):
+        yield ".".join(map(str, path)), node
+        return
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from _flatten(child, *path, key)

@@ -1,0 +1,87 @@
+"""A small run with all three methods and their states, and ways to start and read it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from helpers import ROOT
+
+import train
+from reglab import configfile, data
+from reglab.model import Model
+from reglab.workdir import open_workdir
+
+SMALL = """
+workdir: run
+steps: 12
+batch_size: 8
+log_every: 4
+eval_every: 8
+checkpoint_every: 5
+steps_per_call: 3
+data: {path: small.npz, validation: 11}
+optimizer: {lr: 0.01}
+model:
+  - {type: dense, features: 8, activation: relu}
+  - {type: frames, rank: 3, count: 2, penalty: {schedule: true, target: 0.1}}
+  - {type: poisson, features: 6, atoms: 16, active: 8}
+  - {type: polynomial, degree: 2, penalty: {form: probes, moving_max: 0.9, every: 2}}
+"""
+LINEAR = "model=[{type: dense}]"
+DEFAULT, SPECIFIED = (
+    [f"model.{index}.penalty={preset}" for index in (1, 2, 3)]
+    for preset in ("default", "specified")
+)
+UNSCHEDULED = [*SPECIFIED, "model.1.penalty={preset: specified, schedule: false}"]
+
+
+def write_small():
+    x = np.random.default_rng(0).normal(size=(161, 5))
+    y = x[:, :3].argmax(1) + 1
+    np.savez("small.npz", x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=y[60:])
+    Path("small.yaml").write_text(SMALL)
+
+
+def start(*arguments, devices=2, **options):
+    """Runs the command on the small config in a new process."""
+    command = [sys.executable, ROOT / "train.py", "small.yaml", *arguments]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=env, **pipes, **options)
+
+
+def finish(process, code=0):
+    """Waits for the process, and returns its output and its errors."""
+    try:
+        output = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == code, output
+    return output
+
+
+def summary_of(folder="run"):
+    return json.loads(Path(folder, "summary.json").read_bytes())
+
+
+def run(*overrides, config="small.yaml"):
+    return train.run(configfile.load(config, overrides))
+
+
+def rows(folder="run"):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder="run"):
+    return {p: p.read_bytes() for p in Path(folder).rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def trainer(*overrides):
+    config = configfile.load("small.yaml", overrides)
+    dataset = data.load(config.data, config.seed)
+    model = Model(config.model, dataset.inputs, dataset.task.outputs, config.precision)
+    with open_workdir(config, dataset) as workdir:
+        return train.Trainer(workdir, model), model

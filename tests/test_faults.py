@@ -1,0 +1,150 @@
+"""Killed processes, damaged checkpoints and full disks."""
+
+import resource
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from runs import LINEAR, contents, finish, rows, run, start, summary_of
+
+import train
+from reglab import checkpoints
+
+pytestmark = pytest.mark.usefixtures("small")
+
+
+def wait_for(process, pattern, other_than=()):
+    """Returns once the process has made a new path in its checkpoints that matches."""
+    deadline = time.monotonic() + 200
+    while not set(Path("run/checkpoints").glob(pattern)) - set(other_than):
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def assert_same_as_unbroken(unbroken):
+    assert summary_of()["params_sha256"] == unbroken["params_sha256"]
+    assert rows() == rows("unbroken")
+
+
+@pytest.mark.parametrize(
+    "signals",
+    [
+        [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM],
+        pytest.param([signal.SIGKILL] * 20 + [signal.SIGINT], marks=pytest.mark.thorough),
+    ],
+    ids=["few", "many"],
+)
+def test_a_killed_run_ends_as_an_unbroken_one(rng, signals):
+    steps = f"steps={20 * len(signals)}"
+    unbroken = run(steps, "workdir=unbroken")
+    assert rows("unbroken")[-1]["frames/schedule_weight"] > 0
+    for attempt, number in enumerate(signals):
+        before = list(Path("run/checkpoints").glob("*"))
+        process = start(steps)
+        if attempt % 2:  # during a save
+            wait_for(process, "*tmp*", before)
+            time.sleep(rng.uniform(0, 0.02))
+        else:
+            wait_for(process, "*[05]", before)
+            time.sleep(rng.uniform(0, 0.1))
+        process.send_signal(number)
+        _, errors = finish(process, -number if number == signal.SIGKILL else 128 + number)
+    saved, _ = checkpoints.newest(Path("run/checkpoints").resolve())
+    assert f"saved and stopped at step {saved.step}." in errors
+    with Path("run/metrics.jsonl").open("a") as file:
+        file.write('{"step": 12, "lo')
+    run(steps)
+    assert_same_as_unbroken(unbroken)
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [truncate, flip_a_bit, Path.unlink])
+def test_damage_to_any_file_is_harmless_or_detected(damage):
+    run(LINEAR)
+    folder = Path("run/checkpoints").resolve()
+    sound, steps = checkpoints.newest(folder)[0], set()
+    for path, content in contents(folder / "12").items():
+        if content:
+            damage(path)
+            found, damaged = checkpoints.newest(folder)
+            steps.add(found.step)
+            assert (found.step, damaged) == (10, [folder / "12"]) or str(found) == str(sound)
+            path.write_bytes(content)
+    assert 10 in steps
+
+
+def test_a_flipped_bit_in_the_values_is_detected(monkeypatch):
+    run(LINEAR)
+    folder = Path("run/checkpoints").resolve()
+    saved, _ = checkpoints.newest(folder)
+    # Saved with the checksum of the values before the flip, as Orbax would hand them back.
+    sha256, weights = checkpoints.sha256, saved.arrays["state:variables:params:0:kernel"]
+    weights.view("u4")[0, 0] ^= 1
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            checkpoints,
+            "sha256",
+            lambda x: saved.record["arrays_sha256"] if isinstance(x, dict) else sha256(x),
+        )
+        checkpoints.save(folder, 13, saved.arrays, saved.record)
+    assert checkpoints.newest(folder)[1] == [folder / "13"]
+
+
+@pytest.mark.parametrize("steps", [["12"], ["10", "12"]])
+def test_a_damaged_checkpoint_is_set_aside_and_the_run_recovers(caplog, steps):
+    unbroken = run(LINEAR, "workdir=unbroken")
+    shutil.copytree("unbroken", "run")
+    for step in steps:
+        truncate(Path(f"run/checkpoints/{step}/record/metadata"))
+    assert train.main(["small.yaml", LINEAR, "seed=1"]) == 2
+    run(LINEAR)
+    assert "checkpoints/12 is damaged" in caplog.text
+    assert sorted(path.name for path in Path("run").glob("damaged-*/*")) == steps
+    assert_same_as_unbroken(unbroken)
+
+
+def test_a_newer_format_is_refused_and_kept(monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT", 2)
+        run(LINEAR)
+    before = contents()
+    assert train.main(["small.yaml", LINEAR]) == 2
+    assert "newer reglab" in capsys.readouterr().err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    "override, message",
+    [("log_every=1", "cannot write to"), ("checkpoint_every=1", "cannot save step 6")],
+)
+def test_a_full_disk_is_reported_and_the_run_resumes(capsys, monkeypatch, override, message):
+    unbroken = run(LINEAR, override, "workdir=unbroken")
+    save, limits = checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def save_then_fill_the_disk(folder, step, *arguments):
+        save(folder, step, *arguments)
+        if step == 5:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save", save_then_fill_the_disk)
+        try:
+            code = train.main(["small.yaml", LINEAR, override])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code == 1
+    assert message in capsys.readouterr().err
+    run(LINEAR, override)
+    assert_same_as_unbroken(unbroken)
