@@ -79,7 +79,10 @@ def train_step(
     grads, metrics = jax.lax.pmean((grads, metrics), AXIS)
     updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
     variables = Variables(optax.apply_updates(params, updates), constants, penalty_states)
-    metrics["grad_norm"] = optax.tree.norm(grads)
+    metrics |= {
+        "grad_norm": optax.tree.norm(grads),
+        "param_norm": optax.tree.norm(variables.params),
+    }
     return State(state.step + 1, variables, optimizer_state), metrics
 
 

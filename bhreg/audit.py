@@ -130,6 +130,7 @@ def _search(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds:
 
     keys = jax.random.split(key, rounds + 1)
     angles = random_angles(keys[0], starts, basis).at[0].set(0)  # the peak, if no sign is negative
+    angles += jnp.zeros_like(coeffs[0].real)  # to vary as the coefficients do under `shard_map`
     return jax.lax.scan(one_round, angles, keys[1:])[1].max()
 
 

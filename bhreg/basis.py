@@ -50,6 +50,7 @@ class Basis:
     def subset(self, terms: Int[ArrayLike, " kept"]) -> "Basis":
         """The terms at these positions, in that order. It keeps the degree and the support."""
         factors = np.asarray(self.factors)[np.asarray(terms)]
+        _check_distinct("terms", factors)
         return _basis(self.n, self.degree, self.support, factors)
 
 
@@ -102,8 +103,7 @@ def basis_from_exponents(alpha: Int[ArrayLike, "terms n"]) -> Basis:
     factors = np.zeros((len(alpha), slots.max() + 1), np.int32)
     factors[terms, slots] = alpha[terms, variables].astype(np.int32) * n + variables
     basis = _basis(n, degree, factors.shape[1], factors)
-    if len(unique_rows(basis.factors)[0]) < len(alpha):
-        raise ValueError("alpha lists the same term twice")
+    _check_distinct("alpha", basis.factors)
     return basis
 
 
@@ -118,3 +118,8 @@ def _check_sizes(**sizes: int) -> None:
             raise ValueError(f"{name} must be a positive integer, got {value!r}")
     if sizes["degree"] > MAX_DEGREE:
         raise ValueError(f"degree is {sizes['degree']}, past the limit of {MAX_DEGREE}")
+
+
+def _check_distinct(name: str, factors: np.ndarray) -> None:
+    if len(unique_rows(factors)[0]) < len(factors):
+        raise ValueError(f"{name} lists the same term twice")

@@ -27,9 +27,7 @@ def evaluate(
     Returns:
         `[*batch]`, or `[*batch, outputs]`.
     """
-    coeffs, h = as_coeffs(coeffs, basis), jnp.asarray(h)
-    if h.shape[-1:] != (basis.n,):
-        raise ValueError(f"h must have shape [..., {basis.n}], got {h.shape}")
+    coeffs, h = as_coeffs(coeffs, basis), _as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
     matrices = block_matrices(coeffs.reshape(len(basis), -1), basis)
     products = sum(rests + leads * outputs for leads, rests, outputs in map(jnp.shape, matrices))
@@ -55,7 +53,7 @@ def block_matrices(
 
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
-    return _products(_powers(jnp.asarray(h).T, basis.degree), basis.factors).T
+    return _products(_powers(_as_points(h, basis).T, basis.degree), basis.factors).T
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -82,6 +80,13 @@ def as_coeffs(coeffs: ArrayLike, basis: Basis) -> Array:
             f"coeffs must have shape [{len(basis)}] or [{len(basis)}, outputs], got {coeffs.shape}"
         )
     return coeffs.astype(jnp.promote_types(coeffs.dtype, jnp.float32))
+
+
+def _as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
+    h = jnp.asarray(h)
+    if h.shape[-1:] != (basis.n,):
+        raise ValueError(f"h must have shape [..., {basis.n}], got {h.shape}")
+    return h.astype(jnp.promote_types(h.dtype, jnp.float32))
 
 
 def _powers(points: Inexact[Array, "n batch"], degree: int) -> Inexact[Array, "rows batch"]:

@@ -51,7 +51,9 @@ def excess(ratio: Array, basis: Basis, constant: float, safety: float) -> Array:
 
 def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Array, "*outputs"]:
     """maxᵣ|P(exp(iθᵣ))|, which is at most the supremum on the torus."""
-    angles = jnp.asarray(angles, coeffs.dtype)
+    if jnp.iscomplexobj(angles := jnp.asarray(angles)):
+        raise ValueError("angles must be real, in radians, and not the phases exp(iθ)")
+    angles = angles.astype(coeffs.real.dtype)
     if angles.ndim != 2 or angles.shape[1] != basis.n or not len(angles):
         raise ValueError(f"angles must have shape [probes, {basis.n}], got {angles.shape}")
     values = jax.vmap(lambda theta: evaluate(coeffs, jnp.exp(1j * theta), basis))(angles)
@@ -70,7 +72,7 @@ def entropy(unit: Array, degree: int) -> Float[Array, "*outputs"]:
     It is the Rényi entropy of order m/(m + 1) of c²/‖c‖₂²: the log of a count of terms at every
     degree, so that one weight suits them all.
     """
-    norms = coefficient_norm(unit, degree), root((unit**2).sum(0), 2)
+    norms = coefficient_norm(unit, degree), root((jnp.abs(unit) ** 2).sum(0), 2)
     return 2 * degree * (jnp.log(norms[0] + EPS) - jnp.log(norms[1] + EPS))
 
 
@@ -80,7 +82,7 @@ def random_angles(key: PRNGKeyArray, probes: int, basis: Basis) -> Float[Array, 
 
 def magnitude(x: Array) -> Array:
     """|x|, with a gradient of 0 at 0. That of `jnp.abs` is 1, which would move a pruned term."""
-    return jnp.sign(x) * x
+    return jnp.where(x == 0, 0, jnp.abs(x))
 
 
 def rescale(coeffs: Array) -> Array:

@@ -129,14 +129,15 @@ def penalty(
         The unweighted penalty, and its diagnostics.
     """
     coeffs = as_coeffs(params["coeffs"], basis)
+    zeros = jnp.zeros_like(coeffs[0].real)  # from coeffs, to vary as they do under `shard_map`
     if state is None:
-        state = State(jnp.int32(0), jnp.zeros_like(coeffs[0]), jnp.zeros(3, coeffs.dtype))
+        state = State(jnp.int32(0), zeros, jnp.full(3, zeros.sum()))
     measure = functools.partial(_measure, coeffs, state.peak, spec, basis, key)
     if spec.every == 1:
         value, peak, latest = measure()
     else:
         # Recomputed for the gradient: otherwise a skipped call would still fill in its residuals.
-        skipped = (jnp.zeros((), coeffs.dtype), state.peak, state.latest)
+        skipped = (zeros.sum(), state.peak, state.latest)
         value, peak, latest = jax.lax.cond(
             state.calls == 0, jax.checkpoint(measure), lambda: skipped
         )
@@ -148,7 +149,7 @@ def _measure(
     coeffs: Array, peak: Array, spec: Spec, basis: Basis, key: PRNGKeyArray | None
 ) -> tuple[Array, Array, Array]:
     unit = rescale(coeffs)
-    norm = root((unit**2).sum(0), 2)
+    norm = root((jnp.abs(unit) ** 2).sum(0), 2)
     if not spec.draws_probes:
         supremum = norm * jnp.sqrt(jax.scipy.special.digamma(spec.probes + 1.0) + jnp.euler_gamma)
     elif key is None:
@@ -164,7 +165,7 @@ def _measure(
 
     match spec.form:
         case "expected":
-            value = log_terms + (spec.ridge * (coeffs**2).sum(0) if spec.ridge else 0)
+            value = log_terms + (spec.ridge * (jnp.abs(coeffs) ** 2).sum(0) if spec.ridge else 0)
         case "probes":
             value = excess(ratio, basis, spec.constant, spec.safety)
         case "supremum":

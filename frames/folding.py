@@ -27,11 +27,11 @@ def fold(layer: nn.Module, frames: Frames) -> tuple[nn.Module, dict[str, Any]]:
     def turn(rows: Float[Array, "*rows n"]) -> Float[Array, "count *rows n"]:
         return unrotate(frames, jnp.broadcast_to(rows, (count, *rows.shape)))
 
-    if isinstance(layer, TensorTrain):
+    if type(layer) is TensorTrain:  # not a subclass, which may compute something else
         cores, bias = layer.weights(n)
         kernel = jax.lax.stop_gradient(frames).conjugate(tensor_train_matrix(cores))
         return nn.Dense(n, parent=None), {"kernel": kernel, "bias": turn(bias).mean(0)}
-    if isinstance(layer, Contraction):
+    if type(layer) is Contraction:
         params = layer.variables["params"]
         folded = {
             "inputs": jnp.concatenate(turn(params["inputs"].mT), axis=1).mT,

@@ -39,7 +39,7 @@ class FrameAverage(nn.Module):
         """
         x, n, per_frame = _clip(x, self.clip), x.shape[-1], train and self.spec.per_frame_loss
         frames = self.variable("constants", "frames", self._draw_frames, n).value
-        is_square = isinstance(self.layer, TensorTrain) and self.layer.features == n
+        is_square = type(self.layer) is TensorTrain and self.layer.features == n
         if is_square and not per_frame and n * n <= self.count * x.size:
             # The matrix is smaller than the batch's views, so it is the cheaper one to rotate.
             dense, params = folding.fold(self.layer, frames)
@@ -59,7 +59,7 @@ class FrameAverage(nn.Module):
         self, x: Float[Array, "*batch n"], **keywords: Any
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`frames.penalty` with this layer's parameters, frames and spec."""
-        keywords |= {"layer": self.layer.unbind()[0], "frames": self._frames()}
+        keywords |= {"layer": self.layer, "frames": self._frames()}
         params = self.variables.get("params", {})
         return regularizer.penalty(params, _clip(x, self.clip), self.spec, **keywords)
 
@@ -67,9 +67,9 @@ class FrameAverage(nn.Module):
         self, x: Float[Array, "*batch n"], key: PRNGKeyArray, **keywords: Any
     ) -> dict[str, Array]:
         """`frames.diagnostics` of this layer."""
-        layer, variables = self.layer.unbind()
-        keywords |= {"spec": self.spec, "order": getattr(layer, "order", 2)}
-        f = functools.partial(layer.apply, variables)
+        params = self.layer.variables.get("params", {})
+        keywords |= {"spec": self.spec, "order": regularizer.order_of(self.layer, params)}
+        f = regularizer.as_function(self.layer, params, key)
         return measures.diagnostics(f, self._frames(), _clip(x, self.clip), key, **keywords)
 
     def fold(self) -> tuple[nn.Module, dict[str, Any]]:
@@ -88,4 +88,6 @@ class FrameAverage(nn.Module):
 
 
 def _clip(x: Array, limit: float | None) -> Array:
+    if limit is not None and not limit > 0:
+        raise ValueError(f"clip must be above 0, got {limit}")
     return x if limit is None else jnp.clip(x, -limit, limit)

@@ -74,7 +74,6 @@ class Info(NamedTuple):
     state: schedule.State | None
 
 
-@functools.partial(jax.jit, static_argnames=("spec", "layer", "task_loss", "axis_name"))
 def penalty(
     params: Any,
     batch: Float[ArrayLike, "*batch n"],
@@ -93,35 +92,54 @@ def penalty(
         params: the parameters of a `FrameAverage`, `{"layer": those of F}`.
         batch: x, its input, before any rotation.
         spec: the form of the penalty.
-        layer: F, the module inside the frames. Its `order` is p, or 2 if it has none.
+        layer: F, the module inside the frames; bound, if it has variables besides parameters.
         frames: the frames. The default spec needs neither these nor `layer`.
         task_loss: maps the layer's output to the loss of each example, for the gradient term.
-            It is a static argument: make it inside your jitted step, and let it close over labels.
-        key: unused, since the frames are fixed.
+        key: for dropout in F, in the gradient term.
         state: `info.state` of the last call, or None at the start.
         axis_name: the mapped axis over which the batch is split, if any.
 
     Returns:
         The penalty, times the schedule's λ if there is one, and its diagnostics.
     """
-    x, order = widen(batch), getattr(layer, "order", 2)
+    if spec.rotated and frames is None:
+        raise ValueError("frames are needed to measure coherence inside them")
+    x, own, gradients = widen(batch), params.get("layer", {}) if params else {}, None
+    if spec.gradient_weight:
+        if layer is None or frames is None or task_loss is None:
+            raise ValueError("layer, frames and task_loss are needed for the gradient term")
+        # Outside the compiled part, which would keep the labels that task_loss first closed over.
+        gradients = task_gradients(
+            as_function(layer, own, key), frames, task_loss, x, spec.per_frame_loss
+        )
+    return _penalty(x, gradients, frames, state, spec, order_of(layer, own), axis_name)
+
+
+# Ahead-of-time lowering, as on the other packages' penalties.
+penalty.lower = jax.jit(penalty, static_argnames=("spec", "layer", "task_loss", "axis_name")).lower  # type: ignore[attr-defined]
+
+
+@functools.partial(jax.jit, static_argnames=("spec", "order", "axis_name"))
+def _penalty(
+    x: Array,
+    g: Array | None,
+    frames: Frames | None,
+    state: schedule.State | None,
+    spec: Spec,
+    order: int,
+    axis_name: Hashable | None,
+) -> tuple[Float[Array, ""], Info]:
     n = x.shape[-1]
     b = spec.top or coherence.block_size(n, order)
 
     def mean(values: Array) -> Array:
         return values.mean() if axis_name is None else jax.lax.pmean(values.mean(), axis_name)
 
-    if spec.rotated and frames is None:
-        raise ValueError("frames are needed to measure coherence inside them")
     views = rotate(frames, x) if spec.rotated else x
     value = activations = mean(coherence.top_energy(views, b))
 
     gradients = None
-    if spec.gradient_weight:
-        if layer is None or frames is None or task_loss is None:
-            raise ValueError("layer, frames and task_loss are needed for the gradient term")
-        f = functools.partial(layer.apply, {"params": params.get("layer", {})})
-        g = task_gradients(f, frames, task_loss, x, spec.per_frame_loss)
+    if g is not None:
         g = g if spec.rotated else unrotate(frames, g).sum(0)
         gradients = mean(
             coherence.top_energy(g if spec.second_order else jax.lax.stop_gradient(g), b)
@@ -136,6 +154,19 @@ def penalty(
     error = mean(coherence.bulk_error(x, order)) / coherence.gaussian_bulk_error(n, order)
     after = jax.lax.stop_gradient(schedule.update(state, excess, error, spec.target, spec.rate))
     return state.weight * value, Info(value, activations, gradients, state.weight, after)
+
+
+def as_function(layer: nn.Module, params: Any, key: PRNGKeyArray | None) -> Callable:
+    """F with these parameters, and with its other variables if it is bound."""
+    module, others = layer.unbind() if layer.scope else (layer, {})
+    rngs = None if key is None else {"dropout": key}
+    return functools.partial(module.apply, {**others, "params": params}, rngs=rngs)
+
+
+def order_of(layer: nn.Module | None, params: Any) -> int:
+    """p: the layer's `order`, or else that of a `Contraction` with these parameters, or else 2."""
+    is_contraction = set(params) == {"inputs", "output", "bias"}
+    return getattr(layer, "order", len(params["inputs"]) + 1 if is_contraction else 2)
 
 
 def task_gradients(

@@ -45,7 +45,10 @@ def average(
     f: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
 ) -> Float[Array, "*batch n"]:
     """The mean over r of Rᵣᵀ f(Rᵣx), for an `f` that keeps the shape of `x`."""
-    return unrotate(frames, jax.vmap(f)(rotate(frames, x))).mean(0)
+    views = rotate(frames, x)
+    if (outputs := jax.vmap(f)(views)).shape != views.shape:
+        raise ValueError(f"f must keep the shape {views.shape[1:]}, but gave {outputs.shape[1:]}")
+    return unrotate(frames, outputs).mean(0)
 
 
 def widen(x: ArrayLike) -> Array:

@@ -80,6 +80,8 @@ class TensorTrain(nn.Module):
     @nn.compact
     def weights(self, n: int) -> tuple[Cores, Float[Array, " features"]]:
         """The cores and the bias, for inputs of width `n`."""
+        if min(self.cores, self.rank) < 1:
+            raise ValueError(f"cores and rank must be at least 1, got {self.cores} and {self.rank}")
         ranks = (1, *[self.rank] * (self.cores - 1), 1)
         modes = split(n, self.cores), split(self.features, self.cores)
         init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=(2, 3))

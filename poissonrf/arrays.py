@@ -16,12 +16,12 @@ def as_rates(rates: ArrayLike, atoms: int) -> Float[Array, " atoms"]:
     rates = as_float(rates)
     if rates.shape != (atoms,):
         raise ValueError(f"rates must have shape [{atoms}], got {rates.shape}")
-    return rates
+    return jnp.where(rates > 0, rates, jnp.nan)  # a traced one must not give a plausible result
 
 
 def check_rates(rates: ArrayLike, largest: float = np.inf) -> None:
     """Refuses rates outside (0, largest]. Under `jit` their values cannot be seen."""
-    if isinstance(rates, jax.core.Tracer):
+    if is_traced(rates):
         return
     rates = np.asarray(rates)
     wrong = rates[~(np.isfinite(rates) & (rates > 0) & (rates <= largest))]
@@ -31,12 +31,16 @@ def check_rates(rates: ArrayLike, largest: float = np.inf) -> None:
 
 
 def as_indices(atoms: ArrayLike, count: int) -> Int[Array, " chosen"]:
-    if not isinstance(atoms, jax.core.Tracer) and not np.isin(atoms, range(count)).all():
+    if not is_traced(atoms) and not np.isin(atoms, range(count)).all():
         raise ValueError(f"atoms must be between 0 and {count - 1}, got {atoms}")
     atoms = jnp.asarray(atoms)
     if atoms.ndim != 1:
         raise ValueError(f"atoms must be a list of indices, got shape {atoms.shape}")
     return atoms
+
+
+def is_traced(values: ArrayLike) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def like(x: Array, other: Array) -> Array:

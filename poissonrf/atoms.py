@@ -35,9 +35,11 @@ def sample_counts(
         raise ValueError(f"rates must have shape [atoms], got {rates.shape}")
     if features < 1:
         raise ValueError(f"features must be at least 1, got {features}")
-    # JAX's sampler takes threefry keys only, and TPUs usually use rbg keys.
-    threefry = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
-    return jax.random.poisson(threefry, rates[None], (features, len(rates)))
+    # JAX's sampler takes threefry keys only, and TPUs usually use rbg keys. Under `shard_map` it
+    # also needs the key and the rates to vary over the same axes, so each adds 0 times the other.
+    bits = jax.random.bits(key, (2,), jnp.uint32) + 0 * rates[0].astype(jnp.uint32)
+    threefry = jax.random.wrap_key_data(bits, impl="threefry2x32")
+    return jax.random.poisson(threefry, rates[None] + 0 * bits[0], (features, len(rates)))
 
 
 def center(

@@ -1,5 +1,6 @@
 """Products with the noise ξ, dense or, when jumps are rare, over the active atoms alone."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -57,6 +58,22 @@ def as_noise(xi: NoiseLike, atoms: int) -> Noise:
 
 def dense(xi: Noise) -> Float[Array, "features atoms"]:
     return jnp.asarray(xi.xi if isinstance(xi, Sparse) else xi)
+
+
+def split_jump(xi: Noise) -> tuple[Noise, Int[Array, " features"], Float[Array, " features"]]:
+    """ξ with each feature's largest positive entry set to 0, and that entry's atom and value."""
+    if not isinstance(xi, Sparse):
+        atoms = xi.argmax(1)
+        jumps = jax.nn.relu(jnp.take_along_axis(xi, atoms[:, None], 1))
+        return xi - jumps * jax.nn.one_hot(atoms, xi.shape[1], dtype=xi.dtype), atoms, jumps[:, 0]
+    largest = functools.partial(
+        jax.ops.segment_max, segment_ids=xi.features, num_segments=len(xi.xi)
+    )
+    jumps = jax.nn.relu(largest(xi.values))
+    atoms = jnp.maximum(largest(jnp.where(xi.values == jumps[xi.features], xi.atoms, 0)), 0)
+    values = xi.values - jnp.where(xi.atoms == atoms[xi.features], jumps[xi.features], 0)
+    rest = dense(xi).at[jnp.arange(len(atoms)), atoms].subtract(jumps)
+    return xi._replace(xi=rest, values=values), atoms, jumps
 
 
 def project(

@@ -1,7 +1,8 @@
 """The fast forms of the product kernel, F = Σ ∏ aⱼξⱼ over ordered tuples of distinct atoms.
 
 At order 2 each is a total less one atom's own term. In float32 that cancels badly when one
-coefficient dominates, so the largest is always summed apart from the rest.
+coefficient dominates, so the largest is always summed apart from the rest. The features do the
+same with a rare jump in ξ.
 """
 
 import itertools
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from poissonrf.arrays import like
-from poissonrf.noise import Noise, dense, feature_mean, project
+from poissonrf.noise import Noise, dense, feature_mean, project, split_jump
 
 Coefficients = Float[Array, "*batch atoms"]
 
@@ -23,9 +24,10 @@ def features(a: Coefficients, xi: Noise, order: int = 2) -> Float[Array, "*batch
         return project(a, xi)
     if order > 2:
         return math.factorial(order) * _elementary(a, dense(xi), order)
+    xi, atoms, jumps = split_jump(xi)
     rest, own = _split_largest(a, xi, jnp.abs(a))
-    total = project(rest, xi)
-    return total * (total + 2 * own) - project(rest**2, xi, 2)
+    total, jump = project(rest, xi), a[..., atoms] * like(jumps, own)
+    return total * (total + 2 * own) - project(rest**2, xi, 2) + 2 * jump * (total + own)
 
 
 def slopes(

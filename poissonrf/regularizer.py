@@ -9,12 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from poissonrf import chaos, energies
 from poissonrf.kernels import Kernel, KernelLike, as_kernel
-from poissonrf.learned import ProductKernel
 from poissonrf.noise import NoiseLike
 
 EPS = 1e-8
@@ -82,7 +80,7 @@ def penalty(
     *,
     xi: NoiseLike,
     rates: Float[ArrayLike, " atoms"],
-    kernel: nn.Module | None = None,
+    kernel: nn.Module,
     key: PRNGKeyArray | None = None,
     state: None = None,
     axis_name: Hashable | None = None,
@@ -95,7 +93,7 @@ def penalty(
         spec: the form of the penalty.
         xi: the layer's centred counts.
         rates: λ, the atoms' rates.
-        kernel: the layer's kernel module. None is a `ProductKernel` of order 2.
+        kernel: the layer's kernel module.
         key: draws the sampled atoms. Give every device the same one.
         state: unused.
         axis_name: the mapped axis over which the batch is split, if any.
@@ -107,8 +105,7 @@ def penalty(
     def mean(x: Array) -> Array:
         return x.mean() if axis_name is None else jax.lax.pmean(x.mean(), axis_name)
 
-    module = kernel or ProductKernel(jnp.asarray(rates).size)
-    outputs: Any = module.apply({"params": params.get("kernel", {})}, batch)
+    outputs: Any = kernel.apply({"params": params.get("kernel", {})}, batch)
     a = spec.scale(outputs)
     if spec.energy == "exact":
         energy = mean(energies.energy(a, xi, rates))
@@ -116,6 +113,8 @@ def penalty(
         energy = mean(energies.expected_energy(a, rates))
     elif key is None:
         raise ValueError("key is needed to sample atoms")
+    elif spec.samples > a.atoms:
+        raise ValueError(f"samples must be at most the {a.atoms} atoms, got {spec.samples}")
     else:
         weights = energies.importance(a, rates) if spec.importance else None
         energy = mean(

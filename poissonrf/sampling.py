@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from poissonrf.arrays import as_float, like
+from poissonrf.arrays import as_float, is_traced, like
 
 
 def inclusion_probabilities(
@@ -17,10 +17,7 @@ def inclusion_probabilities(
     """
     if weights is None:
         return jnp.full(atoms, size / atoms)
-    if (
-        not isinstance(weights, jax.core.Tracer)
-        and not (np.isfinite(weights) & (np.asarray(weights) > 0)).all()
-    ):
+    if not is_traced(weights) and not (np.isfinite(weights) & (np.asarray(weights) > 0)).all():
         raise ValueError("weights must be positive and finite")
     weights = jax.lax.stop_gradient(as_float(weights))
     if weights.shape[-1:] != (atoms,):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from reglab import hosts
 from reglab.digest import sha256
 from reglab.errors import RunError, UsageError
 
@@ -61,14 +59,9 @@ def newest(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
             raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file
             damaged.append(folder / str(step))
-            _warn(f"{damaged[-1]} is damaged ({str(error)[:200]}); using the one before, if any")
+            message = "warning: %s is damaged (%.200s); using the one before, if any"
+            logging.getLogger(__name__).warning(message, damaged[-1], error)
     return None, damaged
-
-
-def set_aside(damaged: list[Path]) -> None:
-    for path in damaged:
-        target = tempfile.mkdtemp(prefix="damaged-", dir=path.parent.parent)
-        _warn(f"moved it to {path.rename(Path(target, path.name))}")
 
 
 def _read(path: Path, step: int) -> Checkpoint:
@@ -93,8 +86,3 @@ def _checksum(record: dict[str, Any]) -> str:
 def _by_name(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
-
-
-def _warn(message: str) -> None:
-    if hosts.is_first():
-        logging.getLogger(__name__).warning("warning: %s", message)

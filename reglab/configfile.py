@@ -88,6 +88,8 @@ def _replace(node: Any, parts: list[str], value: Any, key: str) -> Any:
         if not head.isdecimal() or (index := int(head)) >= len(node):
             raise UsageError(f"{key}: {head!r} must be a position from 0 to {len(node) - 1}")
         return [*node[:index], _replace(node[index], rest, value, key), *node[index + 1 :]]
+    if isinstance(node, str) and key.endswith(f".penalty.{head}"):
+        node = {"preset": node}
     if not isinstance(node, dict | None):
         raise UsageError(f"{key}: cannot set {head!r} inside the single value {node!r}")
     node = node or {}

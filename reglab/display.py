@@ -24,8 +24,14 @@ def opening(config: Config, data: Dataset, step: int) -> None:
     action = f"Resuming at step {step:,} of" if step else "Training for"
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     print(f"{action} {config.steps:,} steps on {devices}", flush=True)
-    if (horizon := config.optimizer.horizon or 0) < config.steps:
-        print(f"The learning rate keeps its final value from step {horizon:,} on", flush=True)
+    optimizer = config.optimizer
+    if (optimizer.horizon or 0) < config.steps and optimizer.schedule != "constant":
+        print(
+            f"warning: this run's schedule ends at step {optimizer.horizon:,}, and later steps use "
+            f"{optimizer.final_fraction:.0%} of optimizer.lr. For a schedule over all "
+            f"{config.steps:,} steps, start again with workdir=NEW",
+            file=sys.stderr,
+        )
 
 
 @contextlib.contextmanager

@@ -39,7 +39,8 @@ class Tally:
 
 def check_finite(metrics: Steps, start: int) -> None:
     """Stops the run at the first step with a non-finite term. The metrics follow step `start`."""
-    terms = ["task_loss", *(n for n in metrics if n.endswith("/penalty")), "loss", "grad_norm"]
+    penalties = (name for name in metrics if name.endswith("/penalty"))
+    terms = ["task_loss", *penalties, "loss", "grad_norm", "param_norm"]
     for offset, term in np.argwhere(~np.isfinite([metrics[name] for name in terms]).T)[:1]:
         raise RunError(
             f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; "

@@ -44,8 +44,8 @@ def prune(
 
 def reload(model: Model, variables: Variables, records: dict[str, Any]) -> tuple[Model, Variables]:
     """The pruned model again, from the trained one and the records that `prune` returned."""
-    for index, block in prunable(model).items():
-        if record := records.get(f"model.{index}"):
+    for index, block in enumerate(model.blocks):
+        if isinstance(block, Prunable) and (record := records.get(f"model.{index}")):
             smaller = block.load_pruned(model.bind(variables, index), record)
             model, variables = model.replace(variables, index, *smaller)
     return model, variables

@@ -1,5 +1,6 @@
 """Decides whether a command continues the run that a folder already holds."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ FREE_KEYS = {
     "workdir", "steps", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
     "data.name", "data.path", "data.tfds_dir",
 }  # fmt: skip
+AFTER_TRAINING = re.compile(r"spikes.*|model\.\d+\.prune")
 
 
 def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) -> Config:
@@ -20,7 +22,9 @@ def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) 
     differences = [
         f"{key} was {old.get(key)!r}, and is now {new.get(key)!r}"
         for key in old | new
-        if key not in FREE_KEYS and old.get(key) != new.get(key)
+        if key not in FREE_KEYS
+        and not AFTER_TRAINING.fullmatch(key)
+        and old.get(key) != new.get(key)
     ]
     if not same_data:
         differences.append("the data has changed")
@@ -30,6 +34,12 @@ def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) 
         opening = f"{config.workdir} holds another run; add workdir=NEW to start a new one:"
         raise UsageError("\n  ".join([opening, *differences]))
     return config
+
+
+def closing_settings(config: Config) -> dict[str, Any]:
+    """The settings that act after the last step. Changing one makes the summary again."""
+    settings = _flatten(config.model_dump(mode="json"))
+    return {key: v for key, v in settings if AFTER_TRAINING.fullmatch(key) and v is not None}
 
 
 def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:

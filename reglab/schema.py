@@ -1,6 +1,7 @@
 """The rules that every section of a config shares."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,7 +10,9 @@ import pydantic
 
 from reglab.errors import suggest
 
-UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().resolve())]
+# Unlike Path.expanduser, this leaves a name such as `~backup` alone, and does not raise.
+_absolute = pydantic.AfterValidator(lambda path: Path(os.path.expanduser(path)).resolve())  # noqa: PTH111
+UserPath = Annotated[Path, _absolute]
 Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]  # of one axis of a layer
 
 

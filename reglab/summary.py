@@ -11,6 +11,7 @@ from reglab.digest import sha256
 from reglab.evaluation import Evaluator
 from reglab.metrics import Row
 from reglab.model import Variables
+from reglab.resuming import closing_settings
 from reglab.workdir import Workdir
 
 PACKAGES = ("reglab", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -34,6 +35,7 @@ def conclude(workdir: Workdir, evaluator: Evaluator, trained: Variables) -> dict
         **_scores(evaluator, variables),
         **evaluator.spike_tests(variables),
         **pruned,
+        "closing_settings": closing_settings(config),
         "step_ms": workdir.tally.step_ms(),
         "parameters": _count(trained.params),
         "params_sha256": sha256(trained.params),

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import json
+import logging
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from reglab.config import Config
 from reglab.data import Dataset
 from reglab.errors import RunError, UsageError
 from reglab.metrics import Tally
-from reglab.resuming import continue_run
+from reglab.resuming import closing_settings, continue_run
 
 HEADER = "# Every setting of this run, as reglab resolved it.\n"
 OUTPUTS = (
@@ -62,6 +64,7 @@ class Workdir:
     def finished_summary(self) -> dict[str, Any] | None:
         summary = read_summary(self.config.workdir)
         is_finished = self.step == self.config.steps == summary.get("step")
+        is_finished &= summary.get("closing_settings") == closing_settings(self.config)
         return summary if all(hosts.gather(is_finished)) else None
 
     def write_config(self) -> None:
@@ -99,13 +102,16 @@ def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
                 saved.record["data_sha256"] == data.sha256,
             )
             config = continue_run(stored, saved.step, config, same_data=same_data)
-        elif damaged or (folder / "summary.json").exists():  # its logs are still worth keeping
+        elif damaged:
             config = continue_run(
                 configfile.load(folder / "config.yaml"), 0, config, same_data=True
             )
+        elif (folder / "summary.json").exists():
+            raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
         hosts.gather(0)  # all have read the checkpoints before any moves
         try:
-            hosts.on_first(lambda: checkpoints.set_aside(damaged))
+            if damaged:
+                hosts.on_first(lambda: _set_aside(folder, damaged))
             yield Workdir(config.with_horizon(config.steps), data, saved)
         except OSError as error:
             raise RunError(
@@ -128,6 +134,14 @@ def _claim(folder: Path) -> filelock.BaseFileLock:
     except OSError as error:
         raise UsageError(f"cannot write to workdir {folder}: {error}") from error
     return lock
+
+
+def _set_aside(folder: Path, damaged: list[Path]) -> None:
+    """Moves damaged checkpoints away, with the summary, which may be of one of them."""
+    target = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+    for path in [*folder.glob("summary.json"), *damaged]:
+        path.rename(target / path.name)
+    logging.getLogger(__name__).warning("warning: the damaged checkpoints are now in %s", target)
 
 
 def _write(path: Path, text: str) -> None:

@@ -98,6 +98,23 @@ def test_a_batch_in_chunks_gives_the_same_result(rng, monkeypatch):
     )
 
 
+def test_half_a_million_terms_train_in_bounded_memory():
+    basis = bhreg.full_basis(32, 16, 3)
+
+    def loss(c, h, basis):
+        return (bhreg.evaluate(c, h, basis) ** 2).sum() + bhreg.penalty(
+            {"coeffs": c}, h, basis=basis
+        )[0]
+
+    step = jax.jit(jax.grad(loss, (0, 1))).lower(np.ones(len(basis)), np.ones((256, 32)), basis)
+    assert len(basis) > 500_000
+    assert step.compile().memory_analysis().temp_size_in_bytes < 2**29
+
+
+def test_integer_points_do_not_overflow():
+    assert bhreg.monomials(np.array([[19]], np.uint8), bhreg.full_basis(1, 3, 1)) == 19**3
+
+
 def test_a_basis_is_a_plain_or_a_static_argument(rng):
     basis = bhreg.full_basis(3, 2, 2)
     coeffs, h = rng.normal(size=6), rng.normal(size=(2, 4, 3))

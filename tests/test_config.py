@@ -36,7 +36,7 @@ def test_a_base_is_merged_and_found_beside_its_child():
 
 def test_overrides_reach_lists_presets_and_paths():
     overrides = [
-        "model.2.penalty={preset: specified}",
+        "model.2.penalty=specified",
         "model.2.penalty.probes=8",
         "workdir=1e-3 #2",
     ]

@@ -257,6 +257,32 @@ def test_spikes_have_the_size_and_width_asked_for(rng):
     assert (spiked["bias"] == x[0]).all()
 
 
+def test_the_gradient_term_sees_new_labels_and_a_modules_other_variables(rng):
+    inner = nn.Sequential(
+        [nn.BatchNorm(use_running_average=True), nn.Dropout(0.1, deterministic=False)]
+    )
+    layer, x = (
+        frames.FrameAverage(inner, spec=frames.Spec(gradient_weight=1)),
+        rng.normal(size=(2, 8)),
+    )
+    bound = layer.bind(layer.init(KEY, x))
+
+    def task_loss(y):
+        return y @ direction
+
+    values = []
+    for direction in (np.eye(8)[0], np.arange(8.0)):  # noqa: B007
+        values.append(bound.penalty(x, task_loss=task_loss, key=KEY)[1].gradient_top_energy)
+    assert values[0] > values[1] + 0.1
+
+
+def test_the_order_is_read_from_a_contractions_parameters(rng):
+    x = rng.normal(size=(3, 27))
+    params = jax.eval_shape(frames.FrameAverage(frames.Contraction(27)).init, KEY, x)["params"]
+    params = jax.tree.map(lambda p: np.zeros(p.shape), params)
+    assert_close(frames.penalty(params, x)[0], naive_top(x, 3).mean())
+
+
 def test_any_module_can_be_averaged(rng):
     layer, x = frames.FrameAverage(nn.Dense(8), count=3), rng.normal(size=(4, 8))
     y, variables = jax.jit(layer.init_with_output)(KEY, x)

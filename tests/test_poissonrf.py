@@ -179,11 +179,11 @@ def test_high_orders_survive_a_dominant_coefficient(rng, order, rate):
     assert (np.abs(errors) < 1e-5 * naive_features(np.abs(a), np.abs(xi), order)).all()
 
 
-@pytest.mark.parametrize("rate", [1e-4, 0.03, 1.0])
-def test_float32_survives_a_dominant_coefficient(rng, rate):
-    rates = rate * rng.uniform(1, 10, 32)
+@pytest.mark.parametrize("rate, excess", [(1e-4, 0), (1e-4, 300), (0.03, 300), (1.0, 300)])
+def test_float32_survives_a_dominant_coefficient_and_rare_jumps(rng, rate, excess):
+    rates = rate * rng.uniform(1, 1 + excess / 30, 32)
     xi = noise(rng, rates, 512)
-    a = rng.normal(size=(32, 32)) + 300 * np.eye(32)
+    a = rng.normal(size=(32, 32)) + excess * np.eye(32)
     kernels = a[:, :, None] * a[:, None] * (1 - np.eye(32))
     differences = 2 * np.einsum("brk,fk->bfr", kernels, xi) / np.sqrt(rates)
     expected = 3 * (kernels**2).sum(-1) ** 2 + kernels**4 @ (1 / rates)
@@ -226,7 +226,11 @@ def test_the_default_penalty_is_the_energy_at_unit_variance(rng):
 
     params = {"weights": rng.normal(size=(3, 5)), "bias": rng.normal(size=5)}
     assert_matches(
-        lambda p: poissonrf.penalty({"kernel": p}, h, xi=xi, rates=RATES)[0], reference, params
+        lambda p: poissonrf.penalty(
+            {"kernel": p}, h, xi=xi, rates=tuple(RATES), kernel=poissonrf.ProductKernel(5)
+        )[0],
+        reference,
+        params,
     )
 
 
@@ -244,7 +248,15 @@ def test_the_specified_penalty_stops_the_gradient_of_its_denominator(rng):
 
     params = {"weights": 0.3 * rng.normal(size=(3, 5)), "bias": np.zeros(5)}
     assert_matches(
-        lambda p: poissonrf.penalty({"kernel": p}, h, spec, xi=xi, rates=RATES, key=KEY)[0],
+        lambda p: poissonrf.penalty(
+            {"kernel": p},
+            h,
+            spec,
+            xi=xi,
+            rates=tuple(RATES),
+            kernel=poissonrf.ProductKernel(5),
+            key=KEY,
+        )[0],
         reference,
         params,
     )
@@ -325,6 +337,7 @@ def test_diagnostics_match_numpy(rng):
 def test_a_rate_that_cannot_be_sampled_is_refused(rate):
     with pytest.raises(ValueError, match="rates"):
         poissonrf.sample_counts(KEY, np.array([1.0, rate]), 4)
+    assert np.isnan(jax.jit(poissonrf.expected_energy)(np.ones(2), [1.0, rate])) == (not rate > 0)
 
 
 @pytest.mark.parametrize(

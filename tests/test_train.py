@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,9 +12,11 @@ from helpers import ROOT, assert_close, cifar_archive, run_examples
 from runs import DEFAULT, LINEAR, SMALL, UNSCHEDULED, contents, rows, run, summary_of, trainer
 
 import train
-from reglab import configfile, display, evaluation
+from reglab import checkpoints, configfile, display, evaluation
 from reglab.data import embedded
+from reglab.errors import RunError
 from reglab.inference import load_run
+from reglab.metrics import check_finite
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -178,10 +182,37 @@ def test_one_step_trains_whatever_the_warm_up():
     assert [row["step"] for row in rows()] == [summary["step"]] == [1]
 
 
-def test_a_non_finite_loss_stops_the_run(capsys):
-    assert train.main(["teacher", LINEAR, "optimizer={name: sgd, lr: 1e30}"]) == 1
-    assert "task_loss is inf at step 2" in capsys.readouterr().err
-    assert not Path("runs/teacher/summary.json").exists()
+@pytest.mark.parametrize(
+    "override, message",
+    [
+        ("optimizer={name: sgd, lr: 1e3}", r"is inf at step \d;"),
+        ("optimizer.options.b1=1", "param_norm is nan at step 1"),
+    ],
+)
+def test_a_non_finite_step_stops_the_run_and_is_not_saved(capsys, override, message):
+    assert train.main(["teacher", LINEAR, override, "checkpoint_every=1"]) == 1
+    error = capsys.readouterr().err
+    assert re.search(message, error)
+    saved, _ = checkpoints.newest(Path("runs/teacher/checkpoints").resolve())
+    assert f"at step {saved.step + 1 if saved else 1};" in error
+
+
+def test_the_first_term_at_fault_is_named():
+    metrics = dict.fromkeys(
+        ["loss", "grad_norm", "param_norm", "bh/penalty"], np.array([1, np.nan, np.nan])
+    )
+    with pytest.raises(RunError, match="bh/penalty is nan at step 12"):
+        check_finite(metrics | {"task_loss": np.array([1, 1, np.nan])}, start=10)
+
+
+def test_spikes_can_be_added_to_a_finished_run_whose_logs_stay_safe():
+    first, logged = run(LINEAR), rows()
+    second = run(LINEAR, "spikes.block=0")
+    assert "test_spike/inputs/1/loss" in second
+    assert second["params_sha256"] == first["params_sha256"]
+    shutil.rmtree("run/checkpoints")
+    assert train.main(["small.yaml", LINEAR]) == 2
+    assert rows() == logged
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class Examples(NamedTuple):
 
     def take(self, rows: Int[ArrayLike, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
         x = self.x[rows].astype(np.float32)
-        return (x - self.scaling.mean) * (1 / self.scaling.std), self.y[rows]
+        return (x - self.scaling.mean[None]) * (1 / self.scaling.std[None]), self.y[rows]
 
 
 @dataclasses.dataclass(frozen=True)

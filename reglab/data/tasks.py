@@ -101,8 +101,10 @@ def infer(source: Source, task: TaskName) -> TaskName:
     is_text = y.dtype.kind == "U"
     if is_text != (source.y_test.dtype.kind in "US"):
         raise UsageError(f"{source.name}: one of y_train and y_test is text, and the other is not")
-    if is_text and task == "regression":
-        raise UsageError(f"{source.name}: y_train is text, so data.task cannot be regression")
+    if is_text and (task == "regression" or y.ndim > 1):
+        raise UsageError(
+            f"{source.name}: y_train is text, so it must be one class label an example"
+        )
     if task != "auto":
         return task
     if y.ndim > 1 or (y.dtype.kind == "f" and (y != np.round(y)).any()):
@@ -137,6 +139,8 @@ def _labels(y: np.ndarray) -> np.ndarray:
     y = y.reshape(len(y), -1)
     if y.dtype.kind == "S":
         y = np.strings.decode(y, "utf-8", "backslashreplace")
+    if y.dtype.kind == "f":
+        y = y.astype(np.float64)
     if y.shape[1] == 1:
         return y[:, 0]
     is_one_hot = ((y == 1).sum(1) == 1).all() and np.isin(y, (0, 1)).all()

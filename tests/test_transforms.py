@@ -1,0 +1,44 @@
+"""The public functions under shard_map, vmap and strict rank promotion, with extra batch axes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_close
+
+import bhreg
+import frames
+import poissonrf
+
+KEY, RATES = jax.random.key(0), np.array([0.1, 0.5, 1, 2])
+BASIS, ROTATIONS = bhreg.full_basis(4, 2, 2), frames.sample(KEY, 4, 2)
+XI = np.linspace(-1, 2, 12).reshape(3, 4)
+
+
+def coeffs(x):
+    return x.ravel()[:10]
+
+
+FUNCTIONS = {
+    "evaluate": lambda x: bhreg.evaluate(coeffs(x), x, BASIS),
+    "probe_penalty": lambda x: bhreg.probe_penalty(coeffs(x), x[0], BASIS),
+    "sup_bounds": lambda x: bhreg.sup_bounds(coeffs(x), KEY, BASIS, starts=2, rounds=1),
+    "every": lambda x: bhreg.penalty({"coeffs": coeffs(x)}, x, bhreg.Spec(every=2), basis=BASIS)[0],
+    "average": lambda x: frames.average(jnp.tanh, ROTATIONS, x),
+    "coherence": lambda x: (frames.top_energy(x, 2), frames.bulk_error(x, 3)),
+    "counts": lambda x: poissonrf.center(poissonrf.sample_counts(KEY, x[0, 0] ** 2, 3), RATES),
+    "features": lambda x: [poissonrf.features(x, XI, order) for order in (2, 3)],
+    "add_one": lambda x: (poissonrf.add_one(x, XI, RATES, [0, 2]), poissonrf.variance(x)),
+    "energy": lambda x: (poissonrf.energy(x, XI, RATES), poissonrf.expected_energy(x, RATES)),
+    "sampled_energy": lambda x: poissonrf.sampled_energy(x, XI, RATES, KEY, 2),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_each_shard_gets_the_result_of_a_plain_call(rng, name):
+    f, devices = FUNCTIONS[name], jax.devices()
+    x = rng.normal(size=(len(devices), 2, 3, 4))
+    mesh, split = jax.sharding.Mesh(devices, "d"), jax.P("d")
+    with jax.numpy_rank_promotion("raise"):
+        sharded = jax.jit(jax.shard_map(jax.vmap(f), mesh=mesh, in_specs=split, out_specs=split))(x)
+        assert_close(jax.tree.map(lambda y: np.asarray(y)[-1], sharded), jax.jit(f)(x[-1]), 1e-3)
