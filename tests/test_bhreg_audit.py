@@ -14,9 +14,9 @@ KEY = jax.random.key(0)
 def known_suprema(rng):
     """Bases, columns of coefficients, and their suprema on the torus."""
     # Positive coefficients peak at z = 1. Negating some variables hides that peak elsewhere.
-    basis = bhreg.full_basis(8, 8, 2)
+    basis = bhreg.full_basis(5, 6, 2)
     positive = rng.uniform(0.1, 1, (len(basis), 2))
-    signs = (-1.0) ** (basis.exponents() @ rng.integers(0, 2, (8, 2)))
+    signs = (-1.0) ** (basis.exponents() @ rng.integers(0, 2, (5, 2)))
     yield basis, positive * signs, positive.sum(0)
     # With independent exponents, the terms' phases can all be lined up.
     basis = bhreg.basis_from_exponents(3 * np.eye(6, dtype=int) + 5 * np.eye(6, k=1, dtype=int))

@@ -32,8 +32,10 @@ def assert_same_as_unbroken(unbroken):
 @pytest.mark.parametrize(
     "signals",
     [
-        [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM],
-        pytest.param([signal.SIGKILL] * 20 + [signal.SIGINT], marks=pytest.mark.thorough),
+        [signal.SIGKILL] * 2,
+        pytest.param(
+            [signal.SIGKILL] * 20 + [signal.SIGTERM, signal.SIGINT], marks=pytest.mark.thorough
+        ),
     ],
     ids=["few", "many"],
 )
@@ -52,8 +54,9 @@ def test_a_killed_run_ends_as_an_unbroken_one(rng, signals):
             time.sleep(rng.uniform(0, 0.1))
         process.send_signal(number)
         _, errors = finish(process, -number if number == signal.SIGKILL else 128 + number)
-    saved, _ = checkpoints.newest(Path("run/checkpoints").resolve())
-    assert f"saved and stopped at step {saved.step}." in errors
+        saved, damaged = checkpoints.newest(Path("run/checkpoints").resolve())
+        assert not damaged
+        assert number == signal.SIGKILL or f"saved and stopped at step {saved.step}." in errors
     with Path("run/metrics.jsonl").open("a") as file:
         file.write('{"step": 12, "lo')
     run(steps)

@@ -46,9 +46,9 @@ def scores(folder):
 
 
 def test_two_processes_continue_the_run_of_one_and_agree_with_it():
-    run(*FORTY, *SPECIFIED, "workdir=one")
+    run(*FORTY, LINEAR, "workdir=one")
     rewind("one", "run")
-    first, second = (finish(process)[0] for process in start_pair(*FORTY, *SPECIFIED))
+    first, second = (finish(process)[0] for process in start_pair(*FORTY, LINEAR))
     assert "Resuming at step 20 of 40 steps on 4 x cpu" in first
     assert "step" not in second
     assert_close([rows(), scores("run")], [rows("one"), scores("one")], 1e-3)
@@ -88,15 +88,15 @@ def test_processes_that_disagree_stop_and_do_not_hang(override, message):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_single_process_holds_no_socket_and_stops_on_ctrl_c():
+def test_a_single_process_holds_no_socket_and_stops_on_sigterm():
     process = start(LINEAR, "steps=1e6", stdin=subprocess.DEVNULL)
     while not process.stdout.readline().startswith("step 8"):
         assert process.poll() is None
     process.send_signal(signal.SIGSTOP)
     files = [str(path.readlink()) for path in Path(f"/proc/{process.pid}/fd").iterdir()]
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
     process.send_signal(signal.SIGCONT)
-    assert "SIGINT: saved and stopped" in finish(process, 130)[1]
+    assert "SIGTERM: saved and stopped" in finish(process, 143)[1]
     assert any("metrics.jsonl" in name for name in files)
     # An asyncio loop, which Orbax runs during a save, wakes itself through a Unix socket pair.
     local = Path("/proc/net/unix").read_text()

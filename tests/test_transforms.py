@@ -42,3 +42,22 @@ def test_each_shard_gets_the_result_of_a_plain_call(rng, name):
     with jax.numpy_rank_promotion("raise"):
         sharded = jax.jit(jax.shard_map(jax.vmap(f), mesh=mesh, in_specs=split, out_specs=split))(x)
         assert_close(jax.tree.map(lambda y: np.asarray(y)[-1], sharded), jax.jit(f)(x[-1]), 1e-3)
+
+
+def test_penalties_split_over_devices_match_those_of_the_whole_batch(rng):
+    kernel = poissonrf.ProductKernel(4)
+    params = {"kernel": {"weights": rng.normal(size=(4, 4)), "bias": np.zeros(4)}}
+    sampled = poissonrf.Spec(energy="sampled", normalize=False, samples=2)
+
+    def total(params, x, axis_name=None):
+        value, _ = poissonrf.penalty(
+            params, x, sampled, xi=XI, rates=RATES, kernel=kernel, key=KEY, axis_name=axis_name
+        )
+        return value, frames.penalty({}, x, frames.Spec(schedule=True), axis_name=axis_name)[1]
+
+    def on_device(x):
+        return jax.lax.pmean(jax.value_and_grad(total, has_aux=True)(params, x, "d"), "d")
+
+    x = rng.normal(size=(2, jax.device_count(), 3, 4))  # the first axis stands for frames
+    whole = jax.jit(jax.value_and_grad(total, has_aux=True))(params, x.reshape(2, -1, 4))
+    assert_close(jax.pmap(on_device, "d", in_axes=1, out_axes=None)(x), whole)

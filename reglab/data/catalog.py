@@ -71,7 +71,8 @@ def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
             url_infos=dict(url_infos),
             force_checksums_validation=True,
         )
-        paths = manager.download({info.filename: url for url, info in url_infos.items()})
+        # One at a time: after a failure, the others' threads would keep the process alive.
+        paths = {info.filename: manager.download(url) for url, info in url_infos.items()}
     except DOWNLOAD_ERRORS as error:
         raise _download_failed(name, error) from error
     contents: dict[str, bytes] = {}
