@@ -43,7 +43,7 @@ def draw(
     while missing := terms - len(factors):
         groups = [factors]
         draws = rng.multinomial(missing, [many / everything for many in shapes.values()])
-        for (size, total), rows in zip(shapes, draws, strict=True):
+        for (size, total), rows in zip(shapes, draws.tolist(), strict=True):
             powers = _powers(_random_subsets(total - 1, max(size - 1, 0), rows, rng), total)
             groups.append(powers * n + _random_subsets(n, size, rows, rng))
         factors, _ = unique_rows(_stack(groups))

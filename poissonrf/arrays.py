@@ -12,26 +12,26 @@ def as_float(x: ArrayLike) -> Array:
 
 
 def as_rates(rates: ArrayLike, atoms: int) -> Float[Array, " atoms"]:
-    check_rates(rates)
+    check_positive("rates", rates)
     rates = as_float(rates)
     if rates.shape != (atoms,):
         raise ValueError(f"rates must have shape [{atoms}], got {rates.shape}")
     return jnp.where(rates > 0, rates, jnp.nan)  # a traced one must not give a plausible result
 
 
-def check_rates(rates: ArrayLike, largest: float = np.inf) -> None:
-    """Refuses rates outside (0, largest]. Under `jit` their values cannot be seen."""
-    if is_traced(rates):
+def check_positive(name: str, values: ArrayLike, largest: float = np.inf) -> None:
+    """Refuses values outside (0, largest]. Under `jit` they cannot be seen."""
+    if _is_traced(values):
         return
-    rates = np.asarray(rates)
-    wrong = rates[~(np.isfinite(rates) & (rates > 0) & (rates <= largest))]
+    values = np.asarray(values)
+    wrong = values[~(np.isfinite(values) & (values > 0) & (values <= largest))]
     if wrong.size:
         limit = "finite" if largest == np.inf else f"at most {largest:g}"
-        raise ValueError(f"rates must be positive and {limit}, got {wrong[0]}")
+        raise ValueError(f"{name} must be positive and {limit}, got {wrong[0]}")
 
 
 def as_indices(atoms: ArrayLike, count: int) -> Int[Array, " chosen"]:
-    if not is_traced(atoms) and not np.isin(atoms, range(count)).all():
+    if not _is_traced(atoms) and not np.isin(atoms, range(count)).all():
         raise ValueError(f"atoms must be between 0 and {count - 1}, got {atoms}")
     atoms = jnp.asarray(atoms)
     if atoms.ndim != 1:
@@ -39,7 +39,7 @@ def as_indices(atoms: ArrayLike, count: int) -> Int[Array, " chosen"]:
     return atoms
 
 
-def is_traced(values: ArrayLike) -> bool:
+def _is_traced(values: ArrayLike) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.optimize
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from poissonrf.arrays import as_float, as_rates, check_rates, like
+from poissonrf.arrays import as_float, as_rates, check_positive, like
 
 MAX_RATE = 1e4  # past this, the float32 rejection test in JAX's sampler loses its accuracy
 
@@ -29,7 +29,7 @@ def sample_counts(
     key: PRNGKeyArray, rates: Float[ArrayLike, " atoms"], features: int
 ) -> Int[Array, "features atoms"]:
     """Independent counts Nⱼ ~ Poisson(λⱼ) for each feature."""
-    check_rates(rates, MAX_RATE)
+    check_positive("rates", rates, MAX_RATE)
     rates = as_float(rates)
     if rates.ndim != 1:
         raise ValueError(f"rates must have shape [atoms], got {rates.shape}")

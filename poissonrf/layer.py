@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from poissonrf import chaos, measures, regularizer
-from poissonrf.arrays import check_rates
+from poissonrf.arrays import check_positive
 from poissonrf.atoms import center, sample_counts
 from poissonrf.noise import Noise, Sparse, sparsify
 
@@ -62,7 +62,7 @@ class PoissonFeatures(nn.Module):
     @nn.nowrap
     def _draw_noise(self) -> Noise:
         key, rates = self.make_rng("params"), np.array(self.rates)
-        check_rates(rates)
+        check_positive("rates", rates)
         if self.noise == "gaussian" and not self.sparse:
             return jax.random.normal(key, (self.features, len(rates)))
         if self.noise != "poisson":

@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from poissonrf.arrays import as_float, is_traced, like
+from poissonrf.arrays import as_float, check_positive, like
 
 
 def inclusion_probabilities(
@@ -17,8 +16,7 @@ def inclusion_probabilities(
     """
     if weights is None:
         return jnp.full(atoms, size / atoms)
-    if not is_traced(weights) and not (np.isfinite(weights) & (np.asarray(weights) > 0)).all():
-        raise ValueError("weights must be positive and finite")
+    check_positive("weights", weights)
     weights = jax.lax.stop_gradient(as_float(weights))
     if weights.shape[-1:] != (atoms,):
         raise ValueError(f"weights must have shape [..., {atoms}], got {weights.shape}")

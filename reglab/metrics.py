@@ -41,7 +41,8 @@ def check_finite(metrics: Steps, start: int) -> None:
     """Stops the run at the first step with a non-finite term. The metrics follow step `start`."""
     penalties = (name for name in metrics if name.endswith("/penalty"))
     terms = ["task_loss", *penalties, "loss", "grad_norm", "param_norm"]
-    for offset, term in np.argwhere(~np.isfinite([metrics[name] for name in terms]).T)[:1]:
+    is_finite = np.isfinite(np.stack([metrics[name] for name in terms], axis=1))
+    for offset, term in np.argwhere(~is_finite)[:1]:
         raise RunError(
             f"{terms[term]} is {metrics[terms[term]][offset]} at step {start + offset + 1}; "
             "earlier checkpoints are kept. A lower optimizer.lr or an optimizer.clip_norm may help"
