@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,11 +10,13 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from reglab import hosts
 from reglab.digest import sha256
 from reglab.errors import RunError, UsageError
 
 FORMAT = 1
 KEEP = 2
+OVERHEAD = 2**20  # bytes, for the metadata
 
 
 class Checkpoint(NamedTuple):
@@ -30,6 +33,13 @@ class Checkpoint(NamedTuple):
 def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any]) -> None:
     """Every process must call this. A checkpoint appears whole or not at all."""
     arrays = jax.device_get(_by_name(trees))
+    # Checked first, because Orbax reports a full disk in pages of tracebacks from its threads.
+    needed = sum(array.nbytes for array in arrays.values()) + OVERHEAD
+    if any(hosts.gather(shutil.disk_usage(folder.parent).free < needed)):
+        raise RunError(
+            f"the disk of {folder} is full: step {step} needs {needed / 2**20:,.0f} MiB. "
+            "Free some space, and the same command resumes"
+        )
     record = record | {"format": FORMAT, "step": step, "arrays_sha256": sha256(arrays)}
     record["sha256"] = _checksum(record)
     items = ocp.args.Composite(
@@ -41,7 +51,7 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
     try:
         with ocp.CheckpointManager(folder, options=options) as manager:
             saved = manager.save(step, args=items)
-    except Exception as error:  # a full disk comes up through TensorStore as several types
+    except Exception as error:  # a failed write comes up through TensorStore as several types
         raise RunError(
             f"cannot save step {step} in {folder}: {error}\nThe same command resumes"
         ) from error

@@ -19,5 +19,5 @@ class UsageError(RunError):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The nearest choice as a question, or else all of them."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(str(word), choices, n=1)
+    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"

@@ -21,7 +21,7 @@ def naive_polynomial(coeffs, h, alpha):
 def naive_probe_penalty(coeffs, angles, alpha, m, support):
     p = 2 * m / (m + 1)
     norm = (jnp.abs(coeffs) ** p).sum() ** (1 / p)
-    supremum = jnp.abs(jnp.exp(1j * angles @ alpha.T) @ coeffs).max()
+    supremum = jnp.sort(jnp.abs(jnp.exp(1j * angles @ alpha.T) @ coeffs))[-1]
     khat = 2 ** (support / m) * m ** ((support**2 - 1) / (2 * m))
     return jnp.log1p(jnp.exp(norm / supremum - khat)) ** 2
 
@@ -205,7 +205,7 @@ def test_the_controls_match_their_formulas(rng, form):
         "l1": lambda c: jnp.abs(c).sum(),
         "lp": lambda c: (jnp.abs(c) ** 1.5).sum(),
         "l2": lambda c: c @ c,
-        "supremum": lambda c: jnp.abs(phases @ c).max() ** 2,
+        "supremum": lambda c: jnp.sort(jnp.abs(phases @ c))[-1] ** 2,
     }
 
     def f(c):

@@ -151,3 +151,9 @@ def test_a_full_disk_is_reported_and_the_run_resumes(capsys, monkeypatch, overri
     assert message in capsys.readouterr().err
     run(LINEAR, override)
     assert_same_as_unbroken(unbroken)
+
+
+def test_a_checkpoint_that_would_not_fit_is_not_started(capsys, monkeypatch):
+    monkeypatch.setattr(checkpoints, "OVERHEAD", 2 * shutil.disk_usage(".").total)
+    assert train.main(["small.yaml", LINEAR]) == 1
+    assert "is full: step 5 needs" in capsys.readouterr().err
