@@ -1,6 +1,6 @@
 """Trains the shipped configs, and each again with one penalty's weight at 0, and prints tables.
 
-Usage: python benchmarks/shipped.py [MNIST_FOLDER]
+Usage: python benchmarks/shipped.py [MNIST_FOLDER [CONFIG ...]]
 """
 
 import json
@@ -34,10 +34,10 @@ def score(summary: dict[str, Any]) -> str:
     return f"MSE {summary['test_mse']:.3f}"
 
 
-def main(mnist_folder: str | None = None) -> None:
+def main(mnist_folder: str | None = None, *names: str) -> None:
     ablations = []
     print("| Config | Test score | Parameters | Step | Whole run |\n|" + " --- |" * 5)
-    for name in ("quickstart", "teacher", *MNIST):
+    for name in names or ("quickstart", "teacher", *MNIST):
         data = [f"data.path={mnist_folder}"] if mnist_folder and name in MNIST else []
         run = train(name, *data)
         sizes = f"{run['parameters']:,} | {run['step_ms']:.2f} ms | {run['seconds']:.0f} s"

@@ -4,10 +4,10 @@ batch_size: 64
 eval_every: 500
 data: {name: digits}
 model:
-  - {type: dense, features: 64, activation: relu}
+  - {type: dense, features: 144, activation: relu}
   - {type: norm}
   - {type: frames, layer: tt, rank: 8, activation: relu}
   - {type: poisson, features: 128, atoms: 32, active: 8}
   - {type: dense, features: 12}
-  - {type: polynomial, degree: 4, support: 2}
-optimizer: {lr: 3e-3, warmup_steps: 50, weight_decay: 0.1, clip_norm: 1}
+  - {type: polynomial, degree: 4, support: 2, weight: 0.01}
+optimizer: {lr: 3e-3, warmup_steps: 50, weight_decay: 1, clip_norm: 1}

@@ -3,7 +3,6 @@
 import functools
 import math
 import typing
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -37,10 +36,8 @@ class Evaluator:
         sizes = (len(self.data.splits[name]) for name in ("validation", "test"))
         sample = evenly_spaced(rows, min(DIAGNOSED_EXAMPLES, *filter(None, sizes)))
         diagnostics = jax.device_get(self._diagnose(variables, self.examples, sample, self._key))
-        row = self._means(None, variables, rows, 0.0) | {
-            k: float(v) for k, v in diagnostics.items()
-        }
-        return {f"{split}_{name}": value for name, value in row.items()}
+        row = self._means(None, variables, rows, 0.0) | diagnostics
+        return {f"{split}_{name}": float(value) for name, value in row.items()}
 
     def spike_tests(self, variables: Variables) -> Row:
         """`test_spike/place/size/score`, for each size in the config's `spikes`."""
@@ -56,17 +53,11 @@ class Evaluator:
     ) -> Row:
         """Every row counts once: the repeats that fill the last batch are dropped."""
         batch = self.config.batch_size * math.ceil(LEAST_BATCH / self.config.batch_size)
-        score: Callable = functools.partial(
-            self._score, place, variables, self.examples, self._key, size
-        )
+        fixed = (place, variables, self.examples, self._key, size)
         batches = np.resize(rows, (math.ceil(len(rows) / batch), batch))
-        scores = [jax.device_get(score(part)) for part in batches]
-        return {
-            name: float(
-                np.concatenate([s[name] for s in scores])[: len(rows)].mean(dtype=np.float64)
-            )
-            for name in scores[0]
-        }
+        parts = [jax.device_get(self._score(*fixed, part)) for part in batches]
+        scores = jax.tree.map(lambda *values: np.concatenate(values)[: len(rows)], *parts)
+        return {name: float(scores[name].mean(dtype=np.float64)) for name in scores}
 
     def _score_batch(
         self,

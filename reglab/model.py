@@ -71,12 +71,9 @@ class Model:
         for index, layer in enumerate(self.layers):
             with self._running(index):
                 x, collections = layer.init_with_output(jax.random.fold_in(key, index), x)
-                if (
-                    size := sum(leaf.size for leaf in jax.tree.leaves((variables, collections)))
-                ) > MAX_NUMBERS:
-                    raise ValueError(
-                        f"the model reaches {size:,} numbers, past the limit of {MAX_NUMBERS:,}"
-                    )
+                size = sum(leaf.size for leaf in jax.tree.leaves((variables, collections)))
+                if size > MAX_NUMBERS:
+                    raise ValueError(f"the model reaches {size:,} numbers, past the limit of 2^32")
             variables.params.append(collections.get("params", {}))
             variables.constants.append(collections.get("constants", {}))
 
@@ -114,13 +111,12 @@ class Model:
 
         penalties = {}
         for index, block in self.penalized.items():
+            task_loss = functools.partial(self.loss_after, variables, index, loss, train=train)
             with self._running(index):
                 value, info = block.penalize(
                     self.bind(variables, index),
                     activations[index],
-                    task_loss=functools.partial(
-                        self.loss_after, variables, index, loss, train=train
-                    ),
+                    task_loss=task_loss,
                     key=jax.random.fold_in(key, index),
                     state=variables.penalty_states[index],
                     axis_name=axis_name,

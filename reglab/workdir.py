@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -88,24 +89,15 @@ def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
     folder = config.workdir
     with contextlib.ExitStack() as stack:
         hosts.on_first(lambda: stack.callback(_claim(folder).release))
-        if not all(hosts.gather((folder / "config.yaml").exists())):
-            raise UsageError(f"workdir {folder} must be on a file system that every host shares")
-        if not hosts.all_equal(
-            config.model_dump_json(exclude={"workdir": True, "data": {"path"}}) + data.sha256
-        ):
-            raise UsageError("the processes were given different settings or data")
-
+        _check_agreement(config, data)
         saved, damaged = checkpoints.newest(folder / "checkpoints")
         if saved:
-            stored, same_data = (
-                Config(**saved.record["config"]),
-                saved.record["data_sha256"] == data.sha256,
-            )
+            stored = Config(**saved.record["config"])
+            same_data = saved.record["data_sha256"] == data.sha256
             config = continue_run(stored, saved.step, config, same_data=same_data)
         elif damaged:
-            config = continue_run(
-                configfile.load(folder / "config.yaml"), 0, config, same_data=True
-            )
+            stored = configfile.load(folder / "config.yaml")
+            config = continue_run(stored, 0, config, same_data=True)
         elif (folder / "summary.json").exists():
             raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
         hosts.gather(0)  # all have read the checkpoints before any moves
@@ -136,9 +128,20 @@ def _claim(folder: Path) -> filelock.BaseFileLock:
     return lock
 
 
+def _check_agreement(config: Config, data: Dataset) -> None:
+    """Processes with different folders would hang at the next resume."""
+    if not all(hosts.gather((config.workdir / "config.yaml").exists())):
+        raise UsageError(f"workdir {config.workdir} must be on a disk that every host shares")
+    settings = config.model_dump_json(exclude={"workdir": True, "data": {"path"}})
+    if not hosts.all_equal(settings + data.sha256):
+        raise UsageError("the processes were given different settings or data")
+
+
 def _set_aside(folder: Path, damaged: list[Path]) -> None:
-    """Moves damaged checkpoints away, with the summary, which may be of one of them."""
+    """Moves damaged checkpoints away, with the summary and a copy of the rows that they led to."""
     target = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+    for path in folder.glob("metrics.jsonl"):
+        shutil.copy(path, target)
     for path in [*folder.glob("summary.json"), *damaged]:
         path.rename(target / path.name)
     logging.getLogger(__name__).warning("warning: the damaged checkpoints are now in %s", target)

@@ -35,6 +35,9 @@ def test_cifar_is_read_packed_or_unpacked(rng):
     with tarfile.open("c.tar.gz") as archive:
         archive.extractall("c", filter="data")
     assert_holds(files.read(Path("c")), arrays)
+    Path("c/cifar-10-batches-bin/data_batch_3.bin").unlink()
+    with pytest.raises(UsageError, match="missing a data_batch file"):
+        files.read(Path("c"))
     Path("c.tar.gz").write_bytes(content[: len(content) // 2])
     with pytest.raises(UsageError, match=r"cannot read c\.tar\.gz"):
         files.read(Path("c.tar.gz"))

@@ -115,6 +115,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_run_recovers(caplog, steps):
     run(LINEAR)
     assert "checkpoints/12 is damaged" in caplog.text
     assert sorted(path.name for path in Path("run").glob("damaged-*/1?")) == steps
+    assert rows(next(Path("run").glob("damaged-*"))) == rows("unbroken")
     assert_same_as_unbroken(unbroken)
 
 

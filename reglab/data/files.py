@@ -112,11 +112,12 @@ def _idx(content: bytes) -> np.ndarray:
 def _cifar(name: str, files: Mapping[str, bytes]) -> Source:
     def split(prefix: str) -> tuple[np.ndarray, np.ndarray]:
         batches = sorted(file for file in files if file.startswith(prefix))
-        if not batches:
-            raise UsageError(f"{name} has no {prefix}*.bin")
+        numbered = [f"data_batch_{k + 1}.bin" for k in range(len(batches))]
+        if not batches or (prefix == "data_batch" and set(batches) != set(numbered)):
+            raise UsageError(f"{name} is missing a {prefix} file; it has {batches or 'none'}")
         for batch in batches:
-            if len(files[batch]) % CIFAR_RECORD:
-                raise UsageError(f"{batch} in {name} is cut short: it ends in part of a record")
+            if not files[batch] or len(files[batch]) % CIFAR_RECORD:
+                raise UsageError(f"{batch} in {name} is cut short")
         content = b"".join(files[batch] for batch in batches)
         records = np.frombuffer(content, np.uint8).reshape(-1, CIFAR_RECORD)
         return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0]
