@@ -63,8 +63,8 @@ def dense(xi: Noise) -> Float[Array, "features atoms"]:
 def split_jump(xi: Noise) -> tuple[Noise, Int[Array, " features"], Float[Array, " features"]]:
     """ξ with each feature's largest positive entry set to 0, and that entry's atom and value."""
     if not isinstance(xi, Sparse):
-        xi = jax.lax.optimization_barrier(xi)  # XLA takes seconds to fold a constant's argmax
-        atoms = xi.argmax(1)
+        # Behind a barrier, because XLA takes seconds to fold the argmax of a constant.
+        atoms = jax.lax.optimization_barrier(jnp.asarray(xi)).argmax(1)
         jumps = jax.nn.relu(jnp.take_along_axis(xi, atoms[:, None], 1))
         return xi - jumps * jax.nn.one_hot(atoms, xi.shape[1], dtype=xi.dtype), atoms, jumps[:, 0]
     largest = functools.partial(
