@@ -11,8 +11,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs, block_matrices, evaluate
-from bhreg.ratio import EPS, bound, coefficient_norm, entropy, random_angles, rescale, scale_of
+from bhreg.polynomial import as_coeffs, block_matrices
+from bhreg.ratio import (
+    EPS,
+    bound,
+    coefficient_norm,
+    entropy,
+    on_torus,
+    random_angles,
+    rescale,
+    scale_of,
+)
 from bhreg.regularizer import Spec
 
 PROBES_AT_ONCE = 128
@@ -104,9 +113,7 @@ def _responses(coeffs: Array, key: PRNGKeyArray, basis: Basis, probes: int) -> A
         raise ValueError(f"probes must be at least 1, got {probes}")
 
     def respond(key: PRNGKeyArray) -> Array:
-        return jnp.abs(
-            evaluate(coeffs, jnp.exp(1j * random_angles(key, PROBES_AT_ONCE, basis)), basis)
-        )
+        return jnp.abs(on_torus(coeffs, random_angles(key, PROBES_AT_ONCE, basis), basis))
 
     keys = jax.random.split(key, math.ceil(probes / PROBES_AT_ONCE))
     return jax.lax.collapse(jax.lax.map(respond, keys), 0, 2)[:probes]
@@ -115,14 +122,12 @@ def _responses(coeffs: Array, key: PRNGKeyArray, basis: Basis, probes: int) -> A
 def _search(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds: int) -> Array:
     """Each round ascends, then replaces the worse half by shaken copies of the better half."""
 
-    def heights(angles: Array) -> Array:
-        return jnp.abs(evaluate(coeffs, jnp.exp(1j * angles), basis))
-
     def one_round(angles: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         angles = jax.lax.fori_loop(
             0, SWEEPS * basis.n, functools.partial(_ascend, coeffs, basis), angles
         )
-        top, better = jax.lax.top_k(heights(angles), starts - starts // 2)
+        heights = jnp.abs(on_torus(coeffs, angles, basis))
+        top, better = jax.lax.top_k(heights, starts - starts // 2)
         kept, (mask_key, angle_key) = angles[better], jax.random.split(key)
         shake = jax.random.bernoulli(mask_key, SHAKEN, kept.shape)
         shaken = jnp.where(shake, random_angles(angle_key, len(kept), basis), kept)
@@ -139,6 +144,6 @@ def _ascend(coeffs: Array, basis: Basis, visit: Array, angles: Float[Array, "sta
     j, nodes, grid = visit % basis.n, basis.degree + 1, 32 * basis.degree
     turns = 2 * math.pi / nodes * jnp.arange(nodes)[:, None]
     points = jnp.broadcast_to(angles, (nodes, *angles.shape)).at[..., j].add(turns)
-    harmonics = jnp.fft.fft(evaluate(coeffs, jnp.exp(1j * points), basis).T)
+    harmonics = jnp.fft.fft(on_torus(coeffs, points, basis).T)
     best = jnp.abs(jnp.fft.ifft(harmonics, grid)).argmax(1)
     return angles.at[:, j].add(2 * math.pi / grid * best) % (2 * math.pi)

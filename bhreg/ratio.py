@@ -49,6 +49,11 @@ def excess(ratio: Array, basis: Basis, constant: float, safety: float) -> Array:
     return jax.nn.softplus(ratio - safety * khat) ** 2
 
 
+def on_torus(coeffs: Array, angles: Float[Array, "*batch n"], basis: Basis) -> Array:
+    """P(exp(iθ))."""
+    return evaluate(coeffs, jnp.exp(1j * angles), basis)
+
+
 def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Array, "*outputs"]:
     """maxᵣ|P(exp(iθᵣ))|, which is at most the supremum on the torus."""
     if jnp.iscomplexobj(angles := jnp.asarray(angles)):
@@ -56,7 +61,7 @@ def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Arra
     angles = angles.astype(coeffs.real.dtype)
     if angles.ndim != 2 or angles.shape[1] != basis.n or not len(angles):
         raise ValueError(f"angles must have shape [probes, {basis.n}], got {angles.shape}")
-    values = jax.vmap(lambda theta: evaluate(coeffs, jnp.exp(1j * theta), basis))(angles)
+    values = jax.vmap(lambda theta: on_torus(coeffs, theta, basis))(angles)
     return root(largest(values.real**2 + values.imag**2, 0)[0], 2)
 
 
