@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +13,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reglab import cli, configfile, data, display, hosts, pruning, scoring
+from reglab import cli, configfile, data, display, hosts, lasso, scoring, study
 from reglab.config import Config
-from reglab.data.tasks import Task
-from reglab.errors import RunError, UsageError
+from reglab.errors import RunError
 from reglab.evaluation import Evaluator
 from reglab.hosts import AXIS
 from reglab.logs import open_logs
-from reglab.metrics import Steps, check_finite
+from reglab.metrics import Row, Steps, check_finite
 from reglab.model import Model, Variables, by_method
+from reglab.optimizer import OptimizerConfig
 from reglab.stopping import Stopped, stop_requests
 from reglab.summary import conclude
 from reglab.workdir import Workdir, open_workdir
@@ -38,18 +38,24 @@ class State(NamedTuple):
 
 
 class Fixed(NamedTuple):
-    """All that a step only reads. These are arguments, so they are not compiled into it."""
+    """All that a step only reads. Runs that agree in the first two share one compilation."""
 
+    model: Model
+    optimizer: OptimizerConfig
     examples: data.Examples
     weights: dict[int, Float[Array, ""]]
     key: PRNGKeyArray
 
 
 def composed_loss(
-    params: Any, model: Model, task: Task, state: State, fixed: Fixed, rows: Int[Array, " batch"]
+    params: Any, state: State, fixed: Fixed, rows: Int[Array, " batch"]
 ) -> tuple[Array, tuple[Metrics, list[Any]]]:
     """The task loss plus each block's weighted penalty, with the metrics and next states."""
-    variables = state.variables._replace(params=params)
+    model, task, variables = (
+        fixed.model,
+        fixed.examples.task,
+        state.variables._replace(params=params),
+    )
     x, y = fixed.examples.take(rows)
     losses = functools.partial(task.loss, y=y)
     activations = model.activations(variables, x, train=True)
@@ -64,20 +70,14 @@ def composed_loss(
     return loss, (jax.tree.map(jnp.mean, metrics), states)
 
 
-def train_step(
-    model: Model,
-    task: Task,
-    optimizer: optax.GradientTransformation,
-    state: State,
-    fixed: Fixed,
-    rows: Int[Array, " batch"],
-) -> tuple[State, Metrics]:
+@jax.jit  # so that it is traced once, for the names of its metrics and for the loop
+def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[State, Metrics]:
     """One update, from this device's rows of the global batch."""
     params, constants, _ = state.variables
     gradient = jax.grad(composed_loss, has_aux=True)
-    grads, (metrics, penalty_states) = gradient(params, model, task, state, fixed, rows)
+    grads, (metrics, penalty_states) = gradient(params, state, fixed, rows)
     grads, metrics = jax.lax.pmean((grads, metrics), AXIS)
-    updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
+    updates, optimizer_state = fixed.optimizer.build().update(grads, state.optimizer, params)
     variables = Variables(optax.apply_updates(params, updates), constants, penalty_states)
     metrics |= {
         "grad_norm": optax.tree.norm(grads),
@@ -87,72 +87,78 @@ def train_step(
 
 
 def many_steps(
-    step: Callable, state: State, fixed: Fixed, batches: Int[Array, "capacity batch"], count: Array
+    state: State, fixed: Fixed, batches: Int[Array, "capacity batch"], count: Array
 ) -> tuple[State, Metrics]:
     """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
 
     def body(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-        state, metrics = step(carry[0], fixed, batches[i])
+        state, metrics = train_step(carry[0], fixed, batches[i])
         return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
 
-    _, names = jax.eval_shape(step, state, fixed, batches[0])
+    _, names = jax.eval_shape(train_step, state, fixed, batches[0])
     return jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, jnp.zeros(len(batches)))))
 
 
+parallel_steps = jax.pmap(
+    many_steps, AXIS, in_axes=(None, None, 1, None), out_axes=None, donate_argnums=0
+)
+
+
+@jax.jit
+def initial_state(model: Model, optimizer: OptimizerConfig, key: PRNGKeyArray) -> State:
+    variables = model.init(key)
+    return State(jnp.int32(0), variables, optimizer.build().init(variables.params))
+
+
 class Trainer:
-    """The state and the data on the devices, and the compiled call that advances the state."""
+    """The state and the data on the devices."""
 
     def __init__(self, workdir: Workdir, model: Model) -> None:
         self.config, self.data = config, dataset = workdir.config, workdir.data
-        optimizer = config.optimizer.build()
-
-        @jax.jit
-        def initial_state(key: PRNGKeyArray) -> State:
-            variables = model.init(key)
-            return State(jnp.int32(0), variables, optimizer.init(variables.params))
-
         init_key, step_key = jax.random.split(jax.random.key(config.seed))
-        weights = {index: jnp.float32(block.weight) for index, block in model.penalized.items()}
-        self.fixed = jax.device_put(Fixed(dataset.examples, weights, step_key), hosts.sharding())
-        self.state = jax.device_put(workdir.restore(initial_state(init_key)), hosts.sharding())
-        # Jitted so that it is traced once, for the names of its metrics and for the loop.
-        step = jax.jit(functools.partial(train_step, model, dataset.task, optimizer))
-        loop = functools.partial(many_steps, step)
-        self.call = jax.pmap(
-            loop, AXIS, in_axes=(None, None, 1, None), out_axes=None, donate_argnums=0
-        )
+        weights = {index: np.float32(block.weight) for index, block in model.penalized.items()}
+        fixed = Fixed(model, config.optimizer, dataset.examples, weights, step_key)
+        state = workdir.restore(initial_state(model, config.optimizer, init_key))
+        self.fixed, self.state = jax.device_put((fixed, state), hosts.sharding())
         self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
 
-    def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
+    def arguments(self, batches: Int[np.ndarray, "steps batch"]) -> tuple[Any, ...]:
         count, capacity = len(batches), self.config.steps_per_call
         padded = np.pad(batches.astype(np.int32), ((0, capacity - count), (0, 0)))
         shares = padded.reshape(capacity, jax.process_count(), jax.local_device_count(), -1)
-        self.state, metrics = self.call(
-            self.state, self.fixed, shares[:, jax.process_index()], count
-        )
-        return {name: values[:count] for name, values in jax.device_get(metrics).items()}
+        return self.state, self.fixed, shares[:, jax.process_index()], count
+
+    def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
+        self.state, metrics = parallel_steps(*self.arguments(batches))
+        return {name: values[: len(batches)] for name, values in jax.device_get(metrics).items()}
+
+    def cost(self) -> Row:
+        """The FLOPs of a step on all the devices, if the compiler gives a count."""
+        lowered = parallel_steps.lower(*self.arguments(np.zeros((0, self.config.batch_size))))
+        analysis = lowered.cost_analysis()
+        return {"step_flops": analysis["flops"] * jax.device_count()} if analysis else {}
 
 
 def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
     """Trains from the newest checkpoint to the last step, and returns the summary."""
     config, dataset, step, tally = workdir.config, workdir.data, workdir.step, workdir.tally
     display.opening(config, dataset, step)
-    workdir.write_config()
     with (
         display.progress_bar(step, config.steps) as show,
         open_logs(config.workdir, step) as log,
         stop_requests() as requested_stop,
     ):
-        trainer = Trainer(workdir, model)
+        trainer, scores = Trainer(workdir, model), Row()
         evaluator = Evaluator(config, dataset, trainer.fixed.examples, model)
         while step < config.steps:
             start, step, began = step, config.next_stop(step), time.perf_counter()
             metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
-            tally.add(metrics, time.perf_counter() - began)
+            seconds = time.perf_counter() - began
             check_finite(metrics, start)
+            tally.add(metrics, seconds)
             row = {}
             if config.is_due(step, config.eval_every):
-                row = evaluator.evaluate(trainer.state.variables, "validation")
+                row = scores = evaluator.evaluate(trainer.state.variables, "validation")
             if row or config.is_due(step, config.log_every):
                 log(step, row := tally.pop_means() | row)
             if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
@@ -160,19 +166,18 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
             show(step, row)
             if signal:
                 raise Stopped(signal, step)
-    return conclude(workdir, evaluator, trainer.state.variables)
+    return conclude(workdir, evaluator, trainer.state.variables, scores | trainer.cost())
 
 
-def run(config: Config) -> dict[str, Any]:
+def run(config: Config, dataset: data.Dataset | None = None) -> dict[str, Any]:
     """Starts or resumes the run in `config.workdir`, and returns its summary."""
-    if config.batch_size % (count := jax.device_count()):
-        raise UsageError(f"batch_size {config.batch_size} does not divide among {count} devices")
-    dataset = data.load(config.data, config.seed)
-    model = Model(config.model, dataset.inputs, dataset.task.outputs, config.precision)
-    if pruning.prunable(model) and not len(dataset.splits["validation"]):
-        raise UsageError("prune chooses its terms on validation data, so raise data.validation")
+    dataset = dataset or data.load(config.data, config.seed)
+    model = config.build_model(dataset)
     with open_workdir(config, dataset) as workdir:
-        return workdir.finished_summary() or fit(workdir, model)
+        if summary := workdir.finished_summary():
+            return summary
+        workdir.write_config()
+        return (lasso.fit if config.lasso else fit)(workdir, model)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -181,11 +186,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.evaluate or arguments.predictions:
             scoring.evaluate(arguments.config, arguments.overrides, arguments.predictions)
             return 0
-        config = configfile.load(arguments.config, arguments.overrides)
-        if config.hosts:
-            config.hosts.connect()
+        tree = configfile.read(arguments.config, arguments.overrides)
+        job = study.load(tree) if "arms" in tree else configfile.validate(Config, tree)
+        if job.hosts:
+            job.hosts.connect()
         with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
-            display.closing(config, run(config))
+            if isinstance(job, Config):
+                display.closing(job, run(job))
+            else:
+                study.run(job, run, [arguments.config, *arguments.overrides])
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

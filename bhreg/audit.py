@@ -16,7 +16,7 @@ from bhreg.ratio import (
     EPS,
     bound,
     coefficient_norm,
-    entropy,
+    effective_terms,
     on_torus,
     random_angles,
     rescale,
@@ -104,7 +104,7 @@ def diagnostics(
         "ratio": ratio,
         "ratio_over_bound": ratio / bound(basis.degree, basis.support, constant=spec.constant),
         "worst_response": (scale_of(coeffs) * supremum).mean(),
-        "effective_terms": jnp.exp(entropy(unit, basis.degree)).mean(),
+        "effective_terms": effective_terms(unit, basis.degree).mean(),
     }
 
 

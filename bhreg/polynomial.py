@@ -51,6 +51,7 @@ def block_matrices(
     return [part.reshape(len(block.leads), len(block.rests), -1) for part, block in parts]
 
 
+@jax.jit
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
     return _products(_powers(_as_points(h, basis).T, basis.degree), basis.factors).T

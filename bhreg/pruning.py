@@ -1,5 +1,6 @@
 """Keeps a polynomial's largest terms and refits them."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import scipy.linalg
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from bhreg.basis import Basis
@@ -16,6 +18,7 @@ from bhreg.polynomial import as_coeffs, monomials
 
 Split = tuple[Float[ArrayLike, "examples n"], Any]  # points h, and their targets
 Loss = Callable[[Array, Any], Array]
+SQUARED_ERROR = Partial(optax.squared_error)
 
 
 class Pruned(NamedTuple):
@@ -41,7 +44,7 @@ def prune(
     validation: Split,
     *,
     max_terms: int = 128,
-    loss: Loss = optax.squared_error,
+    loss: Loss = SQUARED_ERROR,
     iterations: int = 50,
 ) -> Pruned:
     """Refits the k largest terms on `train`, for many k, and chooses k on `validation`.
@@ -58,6 +61,7 @@ def prune(
         validation: the same, held out.
         max_terms: the largest k. Every k up to 16 is tried, then steps of a fifth.
         loss: maps the polynomial's values and the targets to losses, which are averaged.
+            A `jax.tree_util.Partial` is compiled once, and any other function on every call.
         iterations: of L-BFGS. The squared error needs only a few.
     """
     coeffs = as_coeffs(coeffs, basis)
@@ -70,16 +74,17 @@ def prune(
             )
     sizes = np.linalg.norm(np.asarray(coeffs, np.float64).reshape(len(basis), -1), axis=1)
     terms = np.argsort(-sizes, kind="stable")[:max_terms]
-    largest = basis.subset(terms)
+    # Without its blocks, whose shapes would compile `monomials` anew for each set of terms.
+    largest = dataclasses.replace(basis.subset(terms), blocks=())
     triangle, designs = _whiten([monomials(h, largest) for h, _ in (train, validation)])
     splits = (designs[0], train[1]), (designs[1], validation[1])
 
-    refit, tried = jax.jit(functools.partial(_refit, loss, iterations)), _sizes_to_try(len(terms))
-    starts = (triangle[:, :k] @ np.asarray(coeffs)[terms[:k]] for k in tried)
-    fits, losses = zip(
-        *(refit(start, k, *splits) for start, k in zip(starts, tried, strict=True)), strict=True
-    )
-    choice = int(_near_best(jnp.stack(losses)).argmax())
+    # Wrapped anew, because a function's last compilation may hold stale values of its globals.
+    loss = loss if isinstance(loss, Partial) else Partial(functools.partial(loss))
+    tried, kept = _sizes_to_try(len(terms)), np.asarray(coeffs)[terms]
+    refits = [_refit(loss, iterations, triangle[:, :k] @ kept[:k], k, *splits) for k in tried]
+    fits, losses = map(np.stack, zip(*refits, strict=True))
+    choice = int(_near_best(losses).argmax())
     k = tried[choice]
     fitted = jnp.asarray(
         scipy.linalg.solve_triangular(triangle[:k, :k], fits[choice][:k]), coeffs.dtype
@@ -102,6 +107,7 @@ def _whiten(designs: list[Array]) -> tuple[np.ndarray, list[Array]]:
     ]
 
 
+@jax.jit
 def _near_best(losses: Float[Array, "candidates examples"]) -> Bool[Array, " candidates"]:
     """Which candidates are within one standard error of the best, paired example by example."""
     gaps = losses - losses[jnp.nanargmin(losses.mean(1))][None]
@@ -115,6 +121,7 @@ def _sizes_to_try(most: int) -> list[int]:
     return sizes
 
 
+@functools.partial(jax.jit, static_argnames="iterations")
 def _refit(
     loss: Loss, iterations: int, start: Array, k: Array, train: Split, validation: Split
 ) -> tuple[Array, Array]:

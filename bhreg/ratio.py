@@ -11,6 +11,7 @@ from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs, evaluate, largest
 
 EPS = 1e-12  # added to the supremum of coefficients whose largest is 1, so it is relative
+SMOOTHING = 1e-3  # of the mean c², added to each; for p < 1 the slope at 0 would be infinite
 
 
 def bound(degree: int, support: int, *, constant: float = 2.0) -> float:
@@ -71,14 +72,23 @@ def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
     return root((jnp.abs(unit) ** p).sum(0), p)
 
 
-def entropy(unit: Array, degree: int) -> Float[Array, "*outputs"]:
-    """2m·log(‖c‖ₚ/‖c‖₂), of coefficients from `rescale`.
-
-    It is the Rényi entropy of order m/(m + 1) of c²/‖c‖₂²: the log of a count of terms at every
-    degree, so that one weight suits them all.
-    """
+def effective_terms(unit: Array, degree: int) -> Float[Array, "*outputs"]:
+    """(‖c‖ₚ/‖c‖₂)^2m, of coefficients from `rescale`. It is k for k equal ones."""
     norms = coefficient_norm(unit, degree), root((jnp.abs(unit) ** 2).sum(0), 2)
-    return 2 * degree * (jnp.log(norms[0] + EPS) - jnp.log(norms[1] + EPS))
+    return ((norms[0] + EPS) / (norms[1] + EPS)) ** (2 * degree)
+
+
+def entropy(unit: Array, p: float) -> Float[Array, "*outputs"]:
+    """2p/(2 − p)·log(‖c‖ₚ/‖c‖₂), smoothed at 0, of coefficients from `rescale`.
+
+    It is the Rényi entropy of order p/2 of the shares c²/‖c‖₂². That is near log k for k equal
+    terms, whatever p and the degree, so one weight suits them all.
+    """
+    squares, floor = (unit * unit.conj()).real, SMOOTHING / len(unit)
+    is_blank = (total := squares.sum(0)) == 0
+    shares = squares / jnp.where(is_blank, 1, total)[None] + floor
+    powers = jnp.sqrt(jnp.sqrt(shares)) if p == 0.5 else shares ** (p / 2)  # roots are faster
+    return jnp.log(jnp.where(is_blank, 1, (powers - floor ** (p / 2)).sum(0))) / (1 - p / 2)
 
 
 def random_angles(key: PRNGKeyArray, probes: int, basis: Basis) -> Float[Array, "probes n"]:

@@ -16,6 +16,7 @@ from bhreg.polynomial import as_coeffs
 from bhreg.ratio import (
     EPS,
     coefficient_norm,
+    effective_terms,
     entropy,
     excess,
     magnitude,
@@ -34,10 +35,11 @@ class Spec:
     """The options of `penalty`.
 
     Attributes:
-        form: "expected" is 2m·log(‖c‖ₚ/‖c‖₂) + ridge·‖c‖₂², the log of the ratio when sup|P| is
-            what probes find on average. "probes" is softplus(ratio − q·Khat)², with sup|P| the
-            largest response to random phases. The controls are "supremum", the square of that
-            response, and "l2", "lp" and "l1", which are Σ|c|², Σ|c|ᵖ and Σ|c|.
+        form: "expected" is 2p/(2 − p)·log(‖c‖ₚ/‖c‖₂) + ridge·‖c‖₂², the log of the ratio when
+            sup|P| is what probes find on average. "probes" is softplus(ratio − q·Khat)², with
+            sup|P| the largest response to random phases. The controls are "supremum", the square
+            of that response, and "l2", "lp" and "l1", which are Σ|c|², Σ|c|ᵖ and Σ|c|.
+        exponent: p in "expected", or None for the 2m/(m + 1) that the other forms use.
         ridge: for "expected". The ratio ignores scale, so without a ridge ‖c‖ can grow freely.
         probes: R.
         validation_probes: R in `diagnostics`.
@@ -48,7 +50,8 @@ class Spec:
     """
 
     form: Form = "expected"
-    ridge: float = 1.0
+    exponent: float | None = 0.5
+    ridge: float = 0.5
     probes: int = 64
     validation_probes: int = 1024
     constant: float = 2.0
@@ -62,6 +65,8 @@ class Spec:
         for name in ("ridge", "probes", "validation_probes", "constant", "safety", "every"):
             if not (least := int(name != "ridge")) <= (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"{name} must be finite and at least {least}, got {value}")
+        if self.exponent is not None and not 0 < self.exponent < 2:
+            raise ValueError(f"exponent must be above 0 and below 2, got {self.exponent}")
         if self.moving_max is not None and not (self.draws_probes and 0 <= self.moving_max <= 1):
             raise ValueError("moving_max must be between 0 and 1, in a form that draws probes")
 
@@ -161,17 +166,17 @@ def _measure(
         peak = jnp.maximum(spec.moving_max * peak, jax.lax.stop_gradient(supremum / (norm + EPS)))
         supremum = peak * norm
     ratio = coefficient_norm(unit, basis.degree) / (supremum + EPS)
-    log_terms = entropy(unit, basis.degree)
+    p = 2 * basis.degree / (basis.degree + 1)
 
     match spec.form:
         case "expected":
-            value = log_terms + (spec.ridge * (jnp.abs(coeffs) ** 2).sum(0) if spec.ridge else 0)
+            value = entropy(unit, spec.exponent or p)
+            value += spec.ridge * (jnp.abs(coeffs) ** 2).sum(0) if spec.ridge else 0
         case "probes":
             value = excess(ratio, basis, spec.constant, spec.safety)
         case "supremum":
             value = (scale_of(coeffs) * supremum) ** 2
         case norm_name:
-            power = {"l2": 2, "lp": 2 * basis.degree / (basis.degree + 1), "l1": 1}[norm_name]
-            value = (magnitude(coeffs) ** power).sum(0)
-    latest = jnp.stack([value.mean(), ratio.mean(), jnp.exp(log_terms).mean()])
+            value = (magnitude(coeffs) ** {"l2": 2, "lp": p, "l1": 1}[norm_name]).sum(0)
+    latest = jnp.stack([value.mean(), ratio.mean(), effective_terms(unit, basis.degree).mean()])
     return value.mean(), peak, jax.lax.stop_gradient(latest)

@@ -12,7 +12,9 @@ HOME = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 
 
 def shipped_configs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((HOME / "configs").glob("*.yaml"))}
+    folder = HOME / "configs"
+    paths = [*sorted(folder.glob("*.yaml")), *sorted(folder.glob("*/*.yaml"))]
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def find_config(name: str, folder: Path = Path()) -> Path:
@@ -27,7 +29,7 @@ def find_config(name: str, folder: Path = Path()) -> Path:
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     listing = "\n".join(
-        f"  {name:<12}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}"
+        f"  {name:<24}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}"
         for name, path in shipped_configs().items()
     )
     parser = argparse.ArgumentParser(

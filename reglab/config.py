@@ -2,12 +2,15 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, model_validator
+import jax
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from reglab.blocks import AnyBlock, Projection
-from reglab.data import DataConfig
+from reglab.blocks import AnyBlock, Projection, Prunable
+from reglab.data import DataConfig, Dataset
+from reglab.data.tasks import Regression
+from reglab.errors import UsageError
 from reglab.hosts import HostsConfig
-from reglab.model import Precision
+from reglab.model import Model, Precision
 from reglab.optimizer import OptimizerConfig
 from reglab.schema import Section, UserPath
 from reglab.spikes import SpikeConfig
@@ -26,6 +29,7 @@ class Config(Section):
     data: DataConfig
     model: tuple[AnyBlock, ...]
     optimizer: OptimizerConfig = OptimizerConfig()
+    lasso: PositiveFloat | None = None
     spikes: SpikeConfig | None = None
     hosts: HostsConfig | None = Field(None, exclude=True)  # where it runs is no part of a run
 
@@ -38,7 +42,22 @@ class Config(Section):
                 raise ValueError(f"model.{index} needs features; only the last block may omit them")
         if self.spikes and self.spikes.block >= len(self.model):
             raise ValueError(f"spikes.block must be a position from 0 to {len(self.model) - 1}")
+        if self.lasso and [block.type for block in self.model] != ["polynomial"]:
+            raise ValueError("lasso needs a model of one polynomial block")
+        if self.lasso and self.model[0].activation != "identity":
+            raise ValueError("lasso needs a block without an activation")
         return self
+
+    def build_model(self, dataset: Dataset) -> Model:
+        """The model for this data, once the settings are known to suit it and the devices."""
+        if self.batch_size % (count := jax.device_count()):
+            raise UsageError(f"batch_size {self.batch_size} does not divide among {count} devices")
+        prunes = any(isinstance(block, Prunable) and block.prune for block in self.model)
+        if prunes and not len(dataset.splits["validation"]):
+            raise UsageError("prune chooses its terms on validation data, so raise data.validation")
+        if self.lasso and not isinstance(dataset.task, Regression):
+            raise UsageError(f"lasso needs regression data, but this is {dataset.task}")
+        return Model(self.model, dataset.inputs, dataset.task.outputs, self.precision)
 
     def with_horizon(self, steps: int) -> Self:
         """This config, with its schedule ending at `steps` unless it has an end of its own."""

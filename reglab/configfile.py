@@ -1,9 +1,9 @@
 """Reads a config from YAML, its bases and the command line's overrides, and writes one back."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 from ruamel.yaml import YAML, YAMLError
@@ -12,45 +12,60 @@ from reglab.cli import find_config
 from reglab.config import Config
 from reglab.errors import UsageError, suggest
 
-TEXT_KEYS = (
-    "workdir",
-    "data.path",
-    "hosts.coordinator",
-    "hosts.bind",
-)  # `workdir=1e-3` names a folder
+# Taken as they are typed, since `workdir=1e-3` names a folder.
+TEXT_KEYS = ("workdir", "data.path", "hosts.coordinator", "hosts.bind")
+Tree = dict[str, Any]
+S = TypeVar("S", bound=pydantic.BaseModel)
 
 
 def load(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     """The config in the file or shipped config `name`, after each `dotted.key=value`."""
+    return validate(Config, read(name, overrides))
+
+
+def read(name: str | Path, overrides: Sequence[str] = ()) -> Tree:
+    """The same, not yet checked."""
     path = find_config(str(name))
-    return _validate({"workdir": f"runs/{path.stem}"} | _read(path), overrides, path)
+    folder = "runs/studies" if "arms" in (tree := _read(path)) else "runs"
+    return assign({"workdir": f"{folder}/{path.stem}"} | tree, _changes(overrides))
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
-    return _validate(config.model_dump(mode="json"), overrides, "the run's config")
+    return validate(Config, assign(config.model_dump(mode="json"), _changes(overrides)))
 
 
-def dump(config: Config) -> str:
-    """YAML that spells out every key, and loads as the same config."""
+def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
+    """A copy of `tree` with a new value at each dotted key."""
+    if "data.name" in changes:  # or the old path would win over the name just given
+        changes = {"data.path": None, **changes}
+    for key, value in changes.items():
+        tree = _replace(tree, key.split("."), value, key)
+    return tree
+
+
+def validate(section: type[S], tree: Tree, source: str = "the config or its overrides") -> S:
+    try:
+        return section.model_validate(tree)
+    except pydantic.ValidationError as error:
+        problems = dict.fromkeys(map(_describe, error.errors()))
+        raise UsageError("\n  ".join([f"in {source}:", *problems])) from error
+
+
+def dump(tree: Tree) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.dump(config.model_dump(mode="json"), text)
+    yaml.dump(tree, text)
     return text.getvalue()
 
 
-def _validate(tree: dict[str, Any], overrides: Sequence[str], source: object) -> Config:
+def _changes(overrides: Sequence[str]) -> Tree:
+    changes: Tree = {}
     for assignment in overrides:
         key, _, text = assignment.partition("=")
         if not key or not text:
             raise UsageError(f"an override is written key=value, but got {assignment!r}")
-        value = text if key in TEXT_KEYS and text != "null" else _parse(text, assignment)
-        tree = _replace(tree, key.split("."), value, key)
-        if key == "data.name" and not any(o.startswith("data.path=") for o in overrides):
-            tree["data"] |= {"path": None}  # or the file's path would win over the name just typed
-    try:
-        return Config.model_validate(tree)
-    except pydantic.ValidationError as error:
-        problems = dict.fromkeys(map(_describe, error.errors()))
-        raise UsageError("\n  ".join([f"in {source} or its overrides:", *problems])) from error
+        changes.pop(key, None)  # a repeated key applies in its last place
+        changes[key] = text if key in TEXT_KEYS and text != "null" else _parse(text, assignment)
+    return changes
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:

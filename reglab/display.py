@@ -35,24 +35,27 @@ def opening(config: Config, data: Dataset, step: int) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(start: int, total: int) -> Iterator[Callable[[int, Row], None]]:
-    """Yields a function to call with each step reached, and its row of metrics if it has one."""
+def progress_bar(start: int, total: int, unit: str = "step") -> Iterator[Callable[..., None]]:
+    """Yields a function to call with each step reached, any row of metrics, and any label."""
     latest: Row = {}
     bar = progress.Progress(
         progress.BarColumn(bar_width=None),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.description}"),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(file=sys.stdout),
     )
     task = bar.add_task("compiling", total=total, completed=start)
 
-    def draw(step: int, row: Row) -> None:
+    def draw(step: int, row: Row, label: str = "") -> None:
         latest.update(row)
-        bar.update(task, completed=step, description=_line(latest).replace("validation", "val"))
+        bar.update(
+            task, completed=step, description=_line(latest, label).replace("validation", "val")
+        )
 
-    def write(step: int, row: Row) -> None:
+    def write(step: int, row: Row, label: str = "") -> None:
         if row:
-            print(f"step {step}/{total}  {_line(row)}", flush=True)
+            print(f"{unit} {step}/{total}  {_line(row, label)}", flush=True)
 
     if sys.stdout and sys.stdout.isatty():
         with bar:
@@ -72,11 +75,11 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
     for block, formulas in summary.get("formulas", {}).items():
         more = f" (and {len(formulas) - 1} more outputs)" * (len(formulas) > 1)
         print(f"Pruned {block}: {textwrap.shorten(formulas[0], 400)}{more}")
+    pace = f" {config.steps:,} steps at {ms:.2f} ms each," if (ms := summary.get("step_ms")) else ""
     print(
-        f"Finished {summary['step']:,} steps at {summary['step_ms']:.2f} ms each, with "
-        f"{summary['parameters']:,} parameters. The run is in {config.workdir}"
+        f"Finished{pace} with {summary['parameters']:,} parameters. The run is in {config.workdir}"
     )
 
 
-def _line(row: Row) -> str:
-    return "  ".join(f"{name} {row[name]:.4g}" for name in HEADLINES if name in row)
+def _line(row: Row, label: str) -> str:
+    return "  ".join([label, *(f"{n} {row[n]:.4g}" for n in HEADLINES if n in row)]).strip()

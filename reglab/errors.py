@@ -16,6 +16,10 @@ class UsageError(RunError):
     exit_code = 2
 
 
+class Diverged(RunError):
+    """A run whose loss, gradient or parameters stopped being finite."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The nearest choice as a question, or else all of them."""
     choices = list(choices)

@@ -10,14 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from reglab import checkpoints, pruning
+from reglab import checkpoints, folders, pruning
 from reglab.config import Config
 from reglab.data import tasks
 from reglab.data.scaling import Scaling
 from reglab.data.source import example_shape
 from reglab.errors import UsageError
 from reglab.model import Model
-from reglab.workdir import read_summary
 
 BATCH = 512
 
@@ -44,7 +43,7 @@ class Run:
         )
         like = {"variables": jax.eval_shape(model.init, jax.random.key(0))}
         variables = jax.device_put(saved.restore("state", like)["variables"])
-        model, variables = pruning.reload(model, variables, pruned)
+        variables = pruning.apply(model, variables, pruned)
         frozen: list[Any] = [
             block.freeze(model.bind(variables, i)) for i, block in enumerate(model.blocks)
         ]
@@ -95,6 +94,6 @@ def load_run(folder: str | Path) -> Run:
     saved, _ = checkpoints.newest(folder / "checkpoints")
     if saved is None:
         raise UsageError(f"{folder} is not a run folder with a sound checkpoint")
-    summary = read_summary(folder)
+    summary = folders.read_json(folder / "summary.json")
     is_pruned = summary.get("step") == saved.step and "pruned_parameters" in summary
     return Run(saved, json.loads((folder / "pruned.json").read_bytes()) if is_pruned else {})

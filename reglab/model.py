@@ -1,7 +1,6 @@
 """A list of blocks, as one function with its penalties."""
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -27,6 +26,10 @@ class Variables(NamedTuple):
     constants: list[Any]  # drawn once and never trained, such as frames and counts
     penalty_states: list[Any]
 
+    def with_params(self, index: int, params: Any) -> "Variables":
+        """A copy with other parameters in one block."""
+        return self._replace(params=[*self.params[:index], params, *self.params[index + 1 :]])
+
 
 class Penalty(NamedTuple):
     """One block's unweighted penalty."""
@@ -36,11 +39,14 @@ class Penalty(NamedTuple):
     info: Any
 
 
+@jax.tree_util.register_static
 class Model:
     """Maps `[..., inputs]` to `[..., targets]`.
 
     In training a block may put new axes in front, such as one for its frames. The blocks after it
     treat them as batch axes, and the loss is averaged over them.
+
+    Models that differ only in their penalty weights are equal, and so share their compilations.
     """
 
     def __init__(
@@ -63,6 +69,14 @@ class Model:
             for index, block in enumerate(blocks)
             if isinstance(block, Penalized) and block.penalty is not None
         }
+        shapes = (block.model_dump_json(exclude={"weight", "prune"}) for block in blocks)
+        self._identity = (*shapes, inputs, targets, precision)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     def init(self, key: PRNGKeyArray) -> Variables:
         """New variables. Every penalty's state starts as zeros."""
@@ -108,7 +122,6 @@ class Model:
         axis_name: Hashable | None = None,
     ) -> dict[int, Penalty]:
         """The penalty of each block that has one. `loss` maps the model's output to losses."""
-
         penalties = {}
         for index, block in self.penalized.items():
             task_loss = functools.partial(self.loss_after, variables, index, loss, train=train)
@@ -137,6 +150,13 @@ class Model:
             groups.append((block.method, figures))
         return by_method(groups)
 
+    def audit(self, variables: Variables, key: PRNGKeyArray) -> dict[str, Array]:
+        """The statistics of the weights that are computed only at the end of a run."""
+        return by_method(
+            (block.method, block.closing_audit(self.bind(variables, index), key))
+            for index, block in enumerate(self.blocks)
+        )
+
     def loss_after(
         self,
         variables: Variables,
@@ -150,15 +170,6 @@ class Model:
         x = self.blocks[index].activate(y)
         losses = loss(self.activations(variables, x, train=train, start=index + 1)[-1])
         return losses.reshape(-1, *y.shape[:-1]).mean(0)
-
-    def replace(
-        self, variables: Variables, index: int, layer: nn.Module, params: Any
-    ) -> tuple["Model", Variables]:
-        """A copy of the model and its variables, with another layer in one block."""
-        model, all_params = copy.copy(self), list(variables.params)
-        model.layers = [*self.layers[:index], layer, *self.layers[index + 1 :]]
-        all_params[index] = params
-        return model, variables._replace(params=all_params)
 
     def bind(self, variables: Variables, index: int) -> nn.Module:
         collections = {"params": variables.params[index], "constants": variables.constants[index]}

@@ -23,6 +23,7 @@ Name = Literal[
 ]  # fmt: skip
 
 
+@jax.tree_util.register_static
 class OptimizerConfig(Section):
     name: Name = "adamw"
     lr: PositiveFloat = 1e-3
@@ -47,6 +48,9 @@ class OptimizerConfig(Section):
         if self.schedule == "exponential" and not self.final_fraction:
             raise ValueError("an exponential schedule needs a final_fraction above 0")
         return self
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
 
     def learning_rate(self) -> optax.Schedule:
         """A linear warm-up to `lr`, then a decay to `final_fraction` of it at `horizon`."""

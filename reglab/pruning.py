@@ -1,13 +1,16 @@
 """The step after training that cuts down each block whose `prune` is set."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jaxtyping import Array
 
+from reglab import hosts
 from reglab.blocks import Prunable
 from reglab.data import Dataset, Examples
+from reglab.data.tasks import Task
 from reglab.evaluation import evenly_spaced
 from reglab.model import Model, Variables
 
@@ -21,31 +24,39 @@ def prunable(model: Model) -> dict[int, Prunable]:
 
 def prune(
     model: Model, variables: Variables, dataset: Dataset, examples: Examples
-) -> tuple[Model, Variables, dict[str, Any]]:
-    """The pruned model and its variables, with a record for each pruned block."""
-
-    def loss(model: Model, variables: Variables, index: int, outputs: Array, y: Array) -> Array:
-        return model.loss_after(
-            variables, index, functools.partial(dataset.task.loss, y=y), outputs
-        )
-
-    rows = (evenly_spaced(dataset.splits[split], MAX_EXAMPLES) for split in ("train", "validation"))
-    batches = [examples.take(sample) for sample in rows]
+) -> tuple[Variables, dict[str, Any]]:
+    """The pruned variables, and a record for each pruned block."""
+    rows = [evenly_spaced(dataset.splits[split], MAX_EXAMPLES) for split in ("train", "validation")]
     records: dict[str, Any] = {}
     for index, block in prunable(model).items():
-        activations = jax.jit(model.activations)
-        train, validation = ((activations(variables, x)[index], y) for x, y in batches)
-        layer, tail = model.bind(variables, index), functools.partial(loss, model, variables, index)
-        record = {f"model.{index}": block.fit_pruned(layer, train, validation, tail)}
-        model, variables = reload(model, variables, record)
-        records |= record
-    return model, variables, records
+        train, validation = (_inputs(model, variables, index, examples, sample) for sample in rows)
+        loss = jax.tree_util.Partial(_loss_after(index), model, variables, examples.task)
+        record = block.fit_pruned(model.bind(variables, index), train, validation, loss)
+        records[f"model.{index}"] = record
+        variables = apply(model, variables, records)
+    return variables, records
 
 
-def reload(model: Model, variables: Variables, records: dict[str, Any]) -> tuple[Model, Variables]:
-    """The pruned model again, from the trained one and the records that `prune` returned."""
+def apply(model: Model, variables: Variables, records: dict[str, Any]) -> Variables:
+    """The pruned variables, from the trained ones and the records that `prune` returned."""
     for index, block in enumerate(model.blocks):
         if isinstance(block, Prunable) and (record := records.get(f"model.{index}")):
-            smaller = block.load_pruned(model.bind(variables, index), record)
-            model, variables = model.replace(variables, index, *smaller)
-    return model, variables
+            params = block.pruned_params(model.bind(variables, index), record)
+            variables = variables.with_params(index, jax.device_put(params, hosts.sharding()))
+    return variables
+
+
+@functools.partial(jax.jit, static_argnames="index")
+def _inputs(
+    model: Model, variables: Variables, index: int, examples: Examples, rows: Array
+) -> tuple[Array, Array]:
+    x, y = examples.take(rows)
+    return model.activations(variables, x)[index], y
+
+
+@functools.cache  # the same function for every run, so that they share the refit's compilation
+def _loss_after(index: int) -> Callable:
+    def loss(model: Model, variables: Variables, task: Task, outputs: Array, y: Array) -> Array:
+        return model.loss_after(variables, index, functools.partial(task.loss, y=y), outputs)
+
+    return loss

@@ -42,6 +42,12 @@ def closing_settings(config: Config) -> dict[str, Any]:
     return {key: v for key, v in settings if AFTER_TRAINING.fullmatch(key) and v is not None}
 
 
+def outcome_settings(config: Config) -> dict[str, Any]:
+    """The settings that decide a run's scores, given its seed and its data."""
+    settings = _flatten(config.model_dump(mode="json"))
+    return {key: v for key, v in settings if key not in FREE_KEYS - {"steps"} | {"seed"}}
+
+
 def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:
     if not isinstance(node, dict | list):
         yield ".".join(map(str, path)), node

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import jax
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -12,6 +13,7 @@ from reglab.schema import Section
 Place = Literal["inputs", "activations", "weights"]
 
 
+@jax.tree_util.register_static
 class SpikeConfig(Section):
     block: NonNegativeInt
     sizes: tuple[PositiveFloat, ...] = (1.0, 2.0, 4.0)
@@ -24,16 +26,15 @@ class SpikeConfig(Section):
         variables: Variables,
         x: Array,
         key: PRNGKeyArray,
-        size: Array,
+        size: float,
     ) -> Array:
         """The outputs with a spike on the model's inputs, or the block's input or weights."""
         start = 0 if place == "inputs" else self.block
         x = model.activations(variables, x)[start]
         b = self.coordinates or frames.block_size(x.shape[-1], 2)
         if place == "weights":
-            params = list(variables.params)
-            params[start] = frames.spike_weights(key, params[start], b, size)
-            variables = variables._replace(params=params)
+            spiked = frames.spike_weights(key, variables.params[start], b, size)
+            variables = variables.with_params(start, spiked)
         else:
             x = frames.spike(key, x, min(b, x.shape[-1]), size)
         return model.activations(variables, x, start=start)[-1]

@@ -1,10 +1,12 @@
 """The end of a run: its last evaluation, and what summary.json holds."""
 
+import functools
 import importlib.metadata
 import platform
 from typing import Any
 
 import jax
+import numpy as np
 
 from reglab import pruning
 from reglab.digest import sha256
@@ -17,44 +19,48 @@ from reglab.workdir import Workdir
 PACKAGES = ("reglab", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-def conclude(workdir: Workdir, evaluator: Evaluator, trained: Variables) -> dict[str, Any]:
-    """Prunes if asked, scores the result, and writes and returns the summary."""
-    config, dataset, variables = workdir.config, workdir.data, trained
+def conclude(
+    workdir: Workdir, evaluator: Evaluator, trained: Variables, known: Row
+) -> dict[str, Any]:
+    """Prunes if asked, scores the result, and writes and returns the summary.
+
+    `known` holds the figures that the caller has already, such as the last validation scores.
+    """
+    config, variables = workdir.config, trained
+    scores = {name: value for name, value in known.items() if name.startswith("validation_")}
+    scores = (scores or evaluator.evaluate(trained, "validation")) | evaluator.closing(trained)
     pruned: dict[str, Any] = {}
-    if pruning.prunable(evaluator.model):
-        pruned = {f"unpruned_{name}": v for name, v in _scores(evaluator, trained).items()}
-        model, variables, records = pruning.prune(
-            evaluator.model, trained, dataset, evaluator.examples
+    if blocks := pruning.prunable(evaluator.model):
+        pruned = {f"unpruned_{name}": value for name, value in scores.items()}
+        variables, records = pruning.prune(
+            evaluator.model, trained, workdir.data, evaluator.examples
         )
-        evaluator = Evaluator(config, dataset, evaluator.examples, model)
-        pruned["pruned_parameters"] = _count(variables.params)
+        scores = evaluator.evaluate(variables, "validation") | evaluator.closing(variables)
+        pruned["pruned_parameters"] = sum(
+            int(np.count_nonzero(leaf)) if index in blocks else leaf.size
+            for index, params in enumerate(jax.device_get(variables.params))
+            for leaf in jax.tree.leaves(params)
+        )
         pruned["formulas"] = {name: record["formulas"] for name, record in records.items()}
         workdir.write_json("pruned.json", records)
-    summary = {
+    summary = known | {
         "step": config.steps,
-        **_scores(evaluator, variables),
+        **scores,
         **evaluator.spike_tests(variables),
         **pruned,
+        **workdir.tally.summary(),
         "closing_settings": closing_settings(config),
-        "step_ms": workdir.tally.step_ms(),
-        "parameters": _count(trained.params),
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(trained.params)),
         "params_sha256": sha256(trained.params),
-        "versions": _versions(),
+        "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],
     }
     workdir.write_json("summary.json", summary)
     return summary
 
 
-def _scores(evaluator: Evaluator, variables: Variables) -> Row:
-    return evaluator.evaluate(variables, "validation") | evaluator.evaluate(variables, "test")
-
-
-def _count(params: Any) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(params))
-
-
-def _versions() -> dict[str, str]:
+@functools.cache
+def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {
         package: distribution.version
         for package in PACKAGES

@@ -1,8 +1,7 @@
-"""A run's folder: claims it, finds where its run stands, and writes its files."""
+"""A run's folder: finds where its run stands, and writes its files."""
 
 import contextlib
 import dataclasses
-import json
 import logging
 import shutil
 import tempfile
@@ -10,13 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from reglab import checkpoints, configfile, hosts
+from reglab import checkpoints, configfile, folders, hosts
 from reglab.checkpoints import Checkpoint
 from reglab.config import Config
 from reglab.data import Dataset
-from reglab.errors import RunError, UsageError
+from reglab.errors import UsageError
 from reglab.metrics import Tally
 from reglab.resuming import closing_settings, continue_run
 
@@ -63,32 +60,24 @@ class Workdir:
         checkpoints.save(self.config.workdir / "checkpoints", step, trees, record)
 
     def finished_summary(self) -> dict[str, Any] | None:
-        summary = read_summary(self.config.workdir)
+        summary = folders.read_json(self.config.workdir / "summary.json")
         is_finished = self.step == self.config.steps == summary.get("step")
         is_finished &= summary.get("closing_settings") == closing_settings(self.config)
         return summary if all(hosts.gather(is_finished)) else None
 
     def write_config(self) -> None:
-        _write(self.config.workdir / "config.yaml", HEADER + configfile.dump(self.config))
+        settings = configfile.dump(self.config.model_dump(mode="json"))
+        folders.write(self.config.workdir / "config.yaml", HEADER + settings)
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
-        _write(self.config.workdir / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
-
-
-def read_summary(folder: Path) -> dict[str, Any]:
-    """summary.json, or nothing if it is missing or cut short: the checkpoint can make it again."""
-    try:
-        return json.loads((folder / "summary.json").read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
+        folders.write_json(self.config.workdir / name, content)
 
 
 @contextlib.contextmanager
 def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
     """Locks `config.workdir` for this run. Every process must enter it."""
     folder = config.workdir
-    with contextlib.ExitStack() as stack:
-        hosts.on_first(lambda: stack.callback(_claim(folder).release))
+    with folders.claim(folder, HEADER, OUTPUTS):
         _check_agreement(config, data)
         saved, damaged = checkpoints.newest(folder / "checkpoints")
         if saved:
@@ -101,31 +90,9 @@ def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
         elif (folder / "summary.json").exists():
             raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
         hosts.gather(0)  # all have read the checkpoints before any moves
-        try:
-            if damaged:
-                hosts.on_first(lambda: _set_aside(folder, damaged))
-            yield Workdir(config.with_horizon(config.steps), data, saved)
-        except OSError as error:
-            raise RunError(
-                f"cannot write to {folder}: {error}\nThe same command resumes"
-            ) from error
-
-
-def _claim(folder: Path) -> filelock.BaseFileLock:
-    marker, lock = folder / "config.yaml", filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        is_run = marker.is_file() and marker.read_bytes().startswith(HEADER.encode())
-        if not is_run and (taken := [name for name in OUTPUTS if (folder / name).exists()]):
-            raise UsageError(f"workdir {folder} has a {taken[0]} that reglab did not write")
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-        if not is_run:
-            _write(marker, HEADER)
-    except filelock.Timeout as error:
-        raise UsageError(f"workdir {folder} is in use by another run") from error
-    except OSError as error:
-        raise UsageError(f"cannot write to workdir {folder}: {error}") from error
-    return lock
+        if damaged:
+            hosts.on_first(lambda: _set_aside(folder, damaged))
+        yield Workdir(config.with_horizon(config.steps), data, saved)
 
 
 def _check_agreement(config: Config, data: Dataset) -> None:
@@ -145,11 +112,3 @@ def _set_aside(folder: Path, damaged: list[Path]) -> None:
     for path in [*folder.glob("summary.json"), *damaged]:
         path.rename(target / path.name)
     logging.getLogger(__name__).warning("warning: the damaged checkpoints are now in %s", target)
-
-
-def _write(path: Path, text: str) -> None:
-    """Replaces the file in one step, so that a killed run leaves the old or the new one whole."""
-    if hosts.is_first():
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(text.encode())
-        partial.replace(path)

@@ -37,6 +37,10 @@ class Block(Section):
         """Statistics too costly for every step, which each evaluation computes."""
         return {}
 
+    def closing_audit(self, layer: Any, key: PRNGKeyArray) -> dict[str, Array]:
+        """Statistics of the weights that are too costly even for each evaluation."""
+        return {}
+
     def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
         """A module and its variables that give the layer's output, for prediction alone."""
         return layer.unbind()
@@ -70,5 +74,5 @@ class Prunable(Block):
         """A JSON record of the smaller layer. A split is the layer's inputs and the targets."""
 
     @abc.abstractmethod
-    def load_pruned(self, layer: Any, record: dict[str, Any]) -> tuple[nn.Module, Any]:
-        """The smaller layer and its parameters."""
+    def pruned_params(self, layer: Any, record: dict[str, Any]) -> Any:
+        """The layer's parameters, with zeros for what was cut."""

@@ -26,6 +26,7 @@ class Examples(NamedTuple):
     x: Any
     y: Any
     scaling: Scaling
+    task: tasks.Task
 
     def take(self, rows: Int[ArrayLike, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
         x = self.x[rows].astype(np.float32)
@@ -41,9 +42,12 @@ class Dataset:
     examples: Examples
     splits: dict[str, Int[np.ndarray, " rows"]]
     scaling: Scaling
-    task: tasks.Task
     sha256: str
     seed: int
+
+    @property
+    def task(self) -> tasks.Task:
+        return self.examples.task
 
     @property
     def inputs(self) -> int:
@@ -78,14 +82,12 @@ def load(config: DataConfig, seed: int) -> Dataset:
     inputs = scaling.fit(source.x_train[train], mode)
     parts = source.x_train, source.x_test
     if all(part.dtype == np.uint8 for part in parts):
-        examples = Examples(np.concatenate([p.reshape(len(p), -1) for p in parts]), y, inputs)
+        examples = Examples(np.concatenate([p.reshape(len(p), -1) for p in parts]), y, inputs, task)
     else:
         x = np.concatenate([inputs.apply(part) for part in parts])
-        examples = Examples(x, y, Scaling.identity(x.shape[1]))
+        examples = Examples(x, y, Scaling.identity(x.shape[1]), task)
     digest = sha256([source.x_train, source.y_train, source.x_test, source.y_test])
-    return Dataset(
-        source.name, source.x_train.shape[1:], examples, splits, inputs, task, digest, seed
-    )
+    return Dataset(source.name, source.x_train.shape[1:], examples, splits, inputs, digest, seed)
 
 
 def load_test(config: DataConfig, seed: int) -> tuple[str, np.ndarray, np.ndarray | None]:

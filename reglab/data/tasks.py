@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -14,11 +15,12 @@ from reglab.data.source import Source
 from reglab.errors import UsageError
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Classification:
     """Output k is the logit of the k-th smallest label."""
 
-    labels: np.ndarray
+    labels: tuple[float | str, ...]
 
     def __str__(self) -> str:
         return f"classification, {self.outputs} classes"
@@ -28,7 +30,7 @@ class Classification:
         return len(self.labels)
 
     def describe(self) -> dict[str, list]:
-        return {"labels": self.labels.tolist()}
+        return {"labels": list(self.labels)}
 
     def encode(self, y: np.ndarray) -> Int[np.ndarray, " examples"]:
         y = _labels(y)
@@ -38,7 +40,7 @@ class Classification:
         return np.searchsorted(self.labels, y).astype(np.int32)
 
     def decode(self, logits: np.ndarray) -> np.ndarray:
-        return self.labels[logits.argmax(-1)]
+        return np.array(self.labels)[logits.argmax(-1)]
 
     def loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Float[Array, "*batch"]:
         y = jnp.broadcast_to(y, logits.shape[:-1])
@@ -51,6 +53,7 @@ class Classification:
         }
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Regression:
     """The model predicts scaled targets. `mse` is in the data's own units, and the loss is not."""
@@ -91,8 +94,9 @@ Task = Classification | Regression
 
 def restore(description: dict[str, list]) -> Task:
     """The task whose `describe` gave this."""
-    arrays = {name: np.array(values) for name, values in description.items()}
-    return Classification(**arrays) if "labels" in arrays else Regression(Scaling(**arrays))
+    if "labels" in description:
+        return Classification(tuple(description["labels"]))
+    return Regression(Scaling(np.array(description["mean"]), np.array(description["std"])))
 
 
 def infer(source: Source, task: TaskName) -> TaskName:
@@ -131,7 +135,7 @@ def classification(source: Source) -> Classification:
     labels = np.union1d(train, test)
     if len(labels) < 2:
         raise UsageError(f"{source.name}: every example in y_train has the label {labels[0]}")
-    return Classification(labels)
+    return Classification(tuple(labels.tolist()))
 
 
 def _labels(y: np.ndarray) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""The optional peers that need PyTorch: pip install '.[peers]'."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks.timing import Contender
+
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
+def tensor_train(params: Any, x: np.ndarray, mode: str) -> Contender:
+    """TensorLy-Torch's layer with these parameters. Its cores put outputs before inputs."""
+    import tltorch
+
+    cores = [_tensor(params[f"core_{k}"]).transpose(1, 2) for k in range(len(params) - 1)]
+    outputs, inputs = (tuple(core.shape[axis] for core in cores) for axis in (1, 2))
+    ranks = (*(core.shape[0] for core in cores), 1)
+    layer = tltorch.FactorizedLinear(
+        inputs, outputs, factorization="blocktt", rank=ranks, implementation=mode, device=DEVICE
+    )
+    factors, rows = list(layer.weight.factors), _tensor(x).requires_grad_()
+    _assign([layer.bias, *factors], [_tensor(params["bias"]), *cores])
+
+    def call() -> Any:
+        value = layer(rows).square().sum()
+        bias, *grads, last = torch.autograd.grad(value, [layer.bias, *factors, rows])
+        return _ready([value.detach(), bias, *(grad.transpose(1, 2) for grad in grads), last])
+
+    return Contender(call)
+
+
+def mlp_steps(
+    params: Any, batches: list[tuple[np.ndarray, np.ndarray]], rates: list[float], decay: float
+) -> Contender:
+    """A step of fused AdamW on each batch, starting from `params`. It returns the first losses."""
+    first, last = (torch.nn.Linear(*p["kernel"].shape, device=DEVICE) for p in params)
+    model = torch.nn.Sequential(first, torch.nn.ReLU(), last)
+    _assign(model.parameters(), [_tensor(x) for p in params for x in (p["kernel"].T, p["bias"])])
+    groups = [
+        {"params": [first.weight, last.weight], "weight_decay": decay},
+        {"params": [first.bias, last.bias], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, fused=True)
+    resident = [(_tensor(x), _tensor(y).long()) for x, y in batches]
+
+    def call() -> Any:
+        losses = []
+        for (x, y), rate in zip(resident, rates, strict=True):
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(model(x), y)).backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        return _ready([torch.stack(losses)])
+
+    return Contender(call, repeats=len(batches))
+
+
+def _tensor(x: Any) -> torch.Tensor:
+    return torch.tensor(np.array(x), device=DEVICE)
+
+
+def _assign(parameters: Iterator[Any] | list[Any], values: list[torch.Tensor]) -> None:
+    with torch.no_grad():
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.copy_(value)
+
+
+def _ready(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return tensors

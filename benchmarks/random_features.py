@@ -1,0 +1,122 @@
+"""The cases of `poissonrf`. A size is written as batch × atoms × features."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+import poissonrf
+from benchmarks.timing import Case, normal, with_gradient
+from poissonrf import sampling
+
+SIZES = [(32, 32, 64), (128, 128, 512), (256, 256, 512), (512, 512, 2048)]
+SAMPLES = 16
+
+
+def bare(a: Array, xi: Array) -> Array:
+    return (a @ xi.T) ** 2 - a**2 @ (xi**2).T
+
+
+def recomputed(a: Array, xi: Array, rates: Array, key: Array) -> tuple[Array, Array]:
+    """The features, and the sampled energy by computing them again with each count raised."""
+    chances = jnp.full(len(rates), SAMPLES / len(rates))
+
+    def example(a: Array, values: Array, row: Array) -> Array:
+        def raised(r: Array) -> Array:
+            change = bare(a, xi.at[:, r].add(rates[r] ** -0.5)) - values
+            return rates[r] * (change**4).mean() / chances[r]
+
+        atoms = sampling.systematic(jax.random.fold_in(key, row), chances, SAMPLES)
+        return jax.vmap(raised)(atoms).sum()
+
+    return (values := bare(a, xi)), jax.vmap(example)(a, values, jnp.arange(len(a)))
+
+
+def shared_atoms(a: Array, xi: Array, rates: Array, key: Array) -> tuple[Array, Array]:
+    """The same with one draw of atoms for the whole batch, which is far cheaper to recompute."""
+    atoms, values = jax.random.choice(key, len(rates), (SAMPLES,), replace=False), bare(a, xi)
+    raised = jax.vmap(lambda r: bare(a, xi.at[:, r].add(rates[r] ** -0.5)))(atoms)
+    return values, rates[atoms] @ ((raised - values) ** 4).mean(-1) * len(rates) / SAMPLES
+
+
+def features() -> Iterator[Case]:
+    for size in SIZES:
+        a, xi, _ = _inputs(*size)
+        parts = {"two bare products": with_gradient(bare, a, xi)}
+        ours = with_gradient(poissonrf.features, a, xi)
+        yield Case(f"`features`, {_name(size)}", ours, parts=parts, flops=8 * a.size * len(xi))
+    for size in [(128, 1024, 512), (128, 4096, 512), (256, 16384, 1024)]:
+        a, xi, rates = _inputs(*size)
+        ours = with_gradient(poissonrf.features, a, poissonrf.sparsify(xi, rates))
+        peers = {"the dense path": with_gradient(poissonrf.features, a, xi)}
+        yield Case(f"sparse `features`, {_name(size)}, 4 active", ours, peers)
+    a, xi, _ = _inputs(*SIZES[1])
+    third = with_gradient(functools.partial(poissonrf.features, order=3), a, xi)
+    parts = {"order 2": with_gradient(poissonrf.features, a, xi)}
+    yield Case(f"`features` of order 3, {_name(SIZES[1])}", third, parts=parts)
+
+
+def energies() -> Iterator[Case]:
+    forms = {
+        "`expected_energy`": lambda a, xi, rates: poissonrf.expected_energy(a, rates),
+        "`energy`": poissonrf.energy,
+    }
+    for name, form in forms.items():
+        for size in SIZES:
+            a, xi, rates = _inputs(*size)
+            both = with_gradient(
+                lambda a, xi, rates, f=form: (poissonrf.features(a, xi), f(a, xi, rates)),
+                a,
+                xi,
+                rates,
+            )
+            parts = {"the features alone": with_gradient(poissonrf.features, a, xi)}
+            yield Case(f"`features` and {name}, {_name(size)}", both, parts=parts)
+    for size in SIZES[:3]:
+        yield _sampled(size)
+    for kernel in (
+        poissonrf.ProductKernel(128),
+        poissonrf.LowRankKernel(128),
+        poissonrf.FullKernel(32),
+    ):
+        yield _layer(kernel)
+
+
+def _sampled(size: tuple[int, int, int]) -> Case:
+    def ours(a: Array, xi: Array, rates: Array, key: Array) -> tuple[Array, Array]:
+        return poissonrf.features(a, xi), poissonrf.sampled_energy(a, xi, rates, key, SAMPLES)
+
+    args = (*_inputs(*size), jax.random.key(0))
+    peers = {"recomputing F for each atom": with_gradient(recomputed, *args)}
+    parts = {"recomputing F for atoms that the batch shares": with_gradient(shared_atoms, *args)}
+    work = f"`features` and `sampled_energy` of 16 atoms, {_name(size)}"
+    return Case(work, with_gradient(ours, *args), peers, parts)
+
+
+def _layer(kernel: Any) -> Case:
+    layer = poissonrf.PoissonFeatures(kernel, 512, poissonrf.rates_for(kernel.atoms, 4))
+    variables = jax.jit(layer.init)(jax.random.key(0), h := normal(128, 256))
+
+    def call(params: Any, constants: Any, h: Array, penalized: bool = False) -> Any:
+        bound = layer.bind({"params": params, "constants": constants})
+        return bound(h), bound.penalty(h)[0] if penalized else None
+
+    args = variables["params"], variables["constants"], h
+    both = with_gradient(functools.partial(call, penalized=True), *args)
+    work = f"`PoissonFeatures` of a `{type(kernel).__name__}` with its penalty"
+    parts = {"the layer alone": with_gradient(call, *args)}
+    return Case(f"{work}, {_name((128, kernel.atoms, 512))}", both, parts=parts)
+
+
+def _inputs(batch: int, atoms: int, count: int) -> tuple[np.ndarray, Array, np.ndarray]:
+    rates = np.array(poissonrf.rates_for(atoms, 4), np.float32)
+    counts = np.random.default_rng(0).poisson(rates, (count, atoms))
+    return normal(batch, atoms) / atoms**0.5, poissonrf.center(counts, rates), rates
+
+
+def _name(size: tuple[int, ...]) -> str:
+    return " × ".join(f"{n:,}" for n in size)

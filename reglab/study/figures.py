@@ -1,0 +1,153 @@
+"""Draws a study's figures."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from reglab.study.plan import Plan
+from reglab.study.results import Result
+from reglab.study.verdicts import half_width
+
+Results = Mapping[str, Result]
+Curves = dict[str, tuple[Any, np.ndarray]]  # for each arm: x, and y with a column for each seed
+STYLE = {"font.size": 9, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}
+MARKERS = "osD^vP*"
+
+
+def draw(plan: Plan, results: Results, metrics: list[str], folder: Path) -> dict[str, str]:
+    """Saves each figure that applies as NAME.png, and returns their captions by name."""
+    folder.mkdir(exist_ok=True)
+    with matplotlib.rc_context(STYLE):
+        figures = {
+            "metrics": (
+                _metrics(plan, results, metrics),
+                "Each seed is a dot. The bar is the 95% interval of the mean.",
+            ),
+            "spikes": (
+                _lines(_spikes(results), "spike's norm, over that of what it is added to"),
+                "The mean test score under spikes.",
+            ),
+            "equal": (
+                _lines(*_at_equal(plan, results)),
+                "The means at each setting of the grid, to compare arms at an equal value of x.",
+            ),
+            "tuning": (
+                _lines(_tuning(plan, results), "place in the grid"),
+                "The mean validation score at each setting.",
+            ),
+        }
+        for name, (figure, _) in figures.items():
+            if figure:
+                figure.savefig(folder / f"{name}.png", dpi=90)
+    return {name: caption for name, (figure, caption) in figures.items() if figure}
+
+
+def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
+    """A panel for each metric, with a row for each arm and a colour for each point of the sweep."""
+    if not metrics:
+        return None
+    arms, points = list({r.entry.arm: None for r in results.values()}), plan.points
+    figure, panels = _panels(len(metrics), 1 + len(arms) * (0.12 + 0.08 * len(points)), sharey=True)
+    for panel, metric in zip(panels, metrics, strict=True):
+        for result in results.values():
+            values, k = result.values(metric), points.index(result.entry.point)
+            y = arms.index(result.entry.arm) + 0.8 * ((k + 0.5) / len(points) - 0.5)
+            if len(values := values[np.isfinite(values)]):
+                panel.plot(values, np.full(len(values), y), ".", color=f"C{k}", alpha=0.35)
+                bar = {"xerr": half_width(values), "fmt": "|", "markersize": 9, "color": f"C{k}"}
+                panel.errorbar(values.mean(), y, label=result.entry.point, **bar)
+        panel.set_title(metric)
+        panel.set_yticks(range(len(arms)), arms)
+        panel.set_ylim(len(arms) - 0.5, -0.5)
+        _scale(panel, "x", np.concatenate([result.values(metric) for result in results.values()]))
+    _legend(figure)
+    return figure
+
+
+def _spikes(results: Results) -> dict[str, Curves]:
+    panels: dict[str, Curves] = {}
+    for name, result in results.items():
+        parts = [m.split("/")[1:] for m in result.metrics() if m.startswith("test_spike/")]
+        for place, score in {(p[0], p[2]): None for p in parts if p[2] != "loss"}:
+            sizes = sorted({p[1] for p in parts}, key=float)
+            names = [f"test_{score}", *(f"test_spike/{place}/{size}/{score}" for size in sizes)]
+            curve = [0, *map(float, sizes)], np.array([result.values(n) for n in names])
+            panels.setdefault(f"{score}, spike on the {place}", {})[name] = curve
+    return panels
+
+
+def _at_equal(plan: Plan, results: Results) -> tuple[dict[str, Curves], str]:
+    pairs = {(c.metric, c.at_equal): None for c in plan.comparisons() if c.at_equal}
+    named = {n for c in plan.comparisons() if c.at_equal for n in (c.arm, c.against)}
+    panels: dict[str, Curves] = {}
+    for metric, along in pairs:
+        for result in results.values():
+            if {result.entry.arm, result.entry.name} & named:
+                curve = _mean(result.grid(along)), result.grid(metric)
+                panels.setdefault(f"{metric} {result.entry.point}", {})[result.entry.arm] = curve
+    return panels, " or ".join({along: None for _, along in pairs})
+
+
+def _tuning(plan: Plan, results: Results) -> dict[str, Curves]:
+    panels: dict[str, Curves] = {}
+    for result in results.values():
+        if len(scores := result.grid(plan.study.select)[:, : len(plan.tuning_seeds)]) > 1:
+            curve = [str(place + 1) for place in range(len(scores))], scores
+            panels.setdefault(f"{plan.study.select} {result.entry.point}", {})[result.entry.arm] = (
+                curve
+            )
+    return panels
+
+
+def _lines(titled: dict[str, Curves], x_label: str) -> Figure | None:
+    if not titled:
+        return None
+    figure, panels = _panels(len(titled), 3.6)
+    arms = list({arm: None for curves in titled.values() for arm in curves})
+    for panel, (title, curves) in zip(panels, titled.items(), strict=True):
+        for arm, (x, y) in curves.items():
+            k = arms.index(arm)
+            style = {"color": f"C{k}", "marker": MARKERS[k % len(MARKERS)], "markersize": 4}
+            panel.plot(x, _mean(y), "--" if k >= 10 else "-", label=arm, **style)
+        panel.set(title=title, xlabel=x_label)
+        if "accuracy" not in title:
+            _scale(panel, "y", np.concatenate([_mean(y) for _, y in curves.values()]))
+    _legend(figure)
+    return figure
+
+
+def _panels(count: int, height: float, **options: Any) -> tuple[Figure, Sequence[Axes]]:
+    rows = math.ceil(count / 3)
+    columns = math.ceil(count / rows)
+    figure = Figure((2 + 3.4 * columns, height * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, squeeze=False, **options).ravel().tolist()
+    for spare in panels[count:]:
+        spare.set_visible(False)
+    return figure, panels[:count]
+
+
+def _scale(panel: Axes, axis: str, values: np.ndarray) -> None:
+    """Logarithmic, if the values span more than a factor of ten."""
+    values = values[np.isfinite(values)]
+    if len(values) and 0 < 10 * values.min() < values.max():
+        panel.set(**{f"{axis}scale": "log", f"{axis}lim": (values.min() / 1.3, values.max() * 1.3)})
+        getattr(panel, f"{axis}axis").set_major_formatter("{x:g}")
+        getattr(panel, f"{axis}axis").set_minor_formatter(ticker.NullFormatter())
+
+
+def _legend(figure: Figure) -> None:
+    pairs = (zip(*panel.get_legend_handles_labels(), strict=True) for panel in figure.axes)
+    if handles := {label: handle for pair in pairs for handle, label in pair if label}:
+        figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Over the seeds that have a value."""
+    return np.ma.masked_invalid(values).mean(1).filled(np.nan)

@@ -1,0 +1,160 @@
+"""Writes a study's report.md and results.json."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from reglab import folders
+from reglab.study import figures, verdicts
+from reglab.study.plan import Plan, at_point, describe
+from reglab.study.results import Result, is_higher_better
+from reglab.study.verdicts import Finding, Judgement
+from reglab.summary import versions
+
+Results = Mapping[str, Result]
+
+
+def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
+    """Writes both files and the figures, and returns the line of each criterion."""
+    folder = plan.base.workdir
+    judgements = list(verdicts.judge(plan.study.criteria, plan.points, results))
+    folders.write_json(folder / "results.json", _record(plan, results, judgements))
+    measured = {name for result in results.values() for name in result.metrics()}
+    metrics = [name for name in plan.study.metrics if name in measured]
+    lines = [_line(judgement) for judgement in judgements]
+    drawn = figures.draw(plan, results, metrics, folder / "figures")
+    sections = [
+        "\n".join(
+            f"- **{j.verdict}**: {text(line)}" for j, line in zip(judgements, lines, strict=True)
+        ),
+        "## Arms",
+        "Means and standard deviations over the seeds, at each arm's chosen setting.",
+        _arms(results, metrics),
+        "## Figures",
+        *(f"{caption}\n\n![{name}](figures/{name}.png)" for name, caption in drawn.items()),
+        "## Evidence",
+        "Each interval is paired by seed, at 95%. A comparison is met if all of its interval is "
+        "where it needs to be, and not met if none of it is.",
+        _evidence(judgements),
+        "## Tuning",
+        f"Each setting was chosen by its mean {text(plan.study.select)} on the first "
+        f"{len(plan.tuning_seeds)} of the {len(plan.seeds)} seeds.",
+        _tuning(results),
+        "## Command",
+        *_provenance(results, arguments),
+    ]
+    folders.write(folder / "report.md", "\n\n".join(filter(None, sections)) + "\n")
+    return [f"{j.verdict}: {line}" for j, line in zip(judgements, lines, strict=True)]
+
+
+def text(words: str) -> str:
+    """A user's words on one line, which Markdown shows as they were typed."""
+    return re.sub(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split()))
+
+
+def _line(judgement: Judgement) -> str:
+    criterion, point, verdict, findings = judgement
+    line = criterion.claim + f" ({point})" * bool(point)
+    was_tested = any(finding.interval for finding in findings) or verdict == "not met"
+    if criterion.otherwise and verdict != "met" and was_tested:
+        return f"{line}. {criterion.otherwise}"
+    return line
+
+
+def _arms(results: Results, metrics: list[str]) -> str:
+    def row(name: str, result: Result) -> Iterator[str]:
+        yield text(name)
+        for metric, scale, style in [
+            ("parameters", 1, ",.0f"),
+            ("step_flops", 1e-6, ",.1f"),
+            ("step_ms", 1, ".2f"),
+        ]:
+            values = _finite(result.values(metric))
+            yield format(scale * np.median(values), style) if len(values) else ""
+        for metric in metrics:
+            values = _finite(result.values(metric))
+            spread = f" ± {values.std(ddof=1):.2g}" if len(values) > 1 else ""
+            yield f"{values.mean():.4g}{spread}" if len(values) else ""
+        if len(values := _finite(result.values(headline))):
+            yield f"{values.min() if is_higher_better(headline) else values.max():.4g}"
+        else:
+            yield ""
+        yield f"{result.values('diverged').sum():.0f}"
+
+    headline = "test_loss"
+    names = ["Arm", "Parameters", "MFLOP a step", "ms a step", *map(text, metrics)]
+    return _table(
+        [*names, f"Worst {headline}", "Diverged"], (row(*item) for item in results.items())
+    )
+
+
+def _evidence(judgements: list[Judgement]) -> str:
+    def row(number: int, point: str, finding: Finding) -> list[str]:
+        c, is_below = finding.comparison, finding.comparison.below is not None
+        against = at_point(c.against, point) if isinstance(c.against, str) else f"{c.against:g}"
+        metric = "worst seed's " * c.worst + c.metric + f" at equal {c.at_equal}" * bool(c.at_equal)
+        needed = c.factor or (c.margin if is_below else 0.0 - c.margin)
+        return [
+            str(number),
+            text(metric),
+            text(f"{at_point(c.arm, point)} {'÷' if c.factor else '−'} {against}"),
+            "{:.3g} ({:.3g} to {:.3g})".format(*finding.interval) if finding.interval else "",
+            f"{'under' if is_below else 'over'} {needed:.3g}",
+            finding.verdict + f"; {finding.remark}" * bool(finding.remark),
+        ]
+
+    rows = (row(n, j.point, f) for n, j in enumerate(judgements, 1) for f in j.findings)
+    return _table(["Criterion", "Metric", "Comparison", "Interval", "Needs", "Verdict"], rows)
+
+
+def _tuning(results: Results) -> str:
+    rows = (
+        [
+            text(name),
+            text(describe(result.entry.settings[result.choice])),
+            f"{result.choice + 1} of {len(result.entry.settings)}",
+            f"{np.nansum(result.grid('diverged')):.0f}",
+        ]
+        for name, result in results.items()
+        if len(result.entry.settings) > 1
+    )
+    return _table(["Arm", "Choice", "Place in the grid", "Diverged in the grid"], rows)
+
+
+def _provenance(results: Results, arguments: Sequence[str]) -> list[str]:
+    seconds = {t.folder: t.seconds for result in results.values() for t in result.trials.values()}
+    return [
+        "    " + " ".join(shlex.join(["python", "train.py", *arguments]).splitlines()),
+        f"Its {len(seconds)} runs took {sum(seconds.values()) / 60:.1f} minutes on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}, with JAX {versions()['jax']}.",
+    ]
+
+
+def _record(plan: Plan, results: Results, judgements: list[Judgement]) -> dict[str, Any]:
+    def columns(result: Result) -> dict[str, list[float | None]]:
+        return {name: [t.metrics.get(name) for t in result.chosen()] for name in result.metrics()}
+
+    return {
+        "seeds": plan.seeds,
+        "arms": {name: columns(result) for name, result in results.items()},
+        "settings": {name: r.entry.settings[r.choice] for name, r in results.items()},
+        "runs": {name: [trial.folder for trial in r.chosen()] for name, r in results.items()},
+        "criteria": [
+            {"claim": j.criterion.claim, "point": j.point, "verdict": j.verdict}
+            | {"intervals": [finding.interval for finding in j.findings]}
+            for j in judgements
+        ],
+    }
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values[np.isfinite(values)]
+
+
+def _table(heading: list[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if len(lines) > 2 else "None."
