@@ -1,5 +1,10 @@
 """Trains a model with any mix of the three regularizers: python train.py CONFIG [key=value ...]"""
 
+from reglab import cli
+
+if __name__ == "__main__":
+    cli.parse()  # answers --help before JAX is imported
+
 import contextlib
 import functools
 import sys
@@ -11,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from reglab import cli, configfile, data, display, hosts, lasso, scoring, study
+from reglab import compiling, configfile, data, display, hosts, lasso, scoring, study
 from reglab.config import Config
 from reglab.errors import RunError
 from reglab.evaluation import Evaluator
@@ -43,7 +48,7 @@ class Fixed(NamedTuple):
     model: Model
     optimizer: OptimizerConfig
     examples: data.Examples
-    weights: dict[int, Float[Array, ""]]
+    weights: dict[int, ArrayLike]
     key: PRNGKeyArray
 
 
@@ -76,13 +81,11 @@ def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[
     params, constants, _ = state.variables
     gradient = jax.grad(composed_loss, has_aux=True)
     grads, (metrics, penalty_states) = gradient(params, state, fixed, rows)
-    grads, metrics = jax.lax.pmean((grads, metrics), AXIS)
+    if jax.lax.axis_size(AXIS) > 1:  # on one device it would still copy the gradient
+        grads, metrics = jax.lax.pmean((grads, metrics), AXIS)
     updates, optimizer_state = fixed.optimizer.build().update(grads, state.optimizer, params)
     variables = Variables(optax.apply_updates(params, updates), constants, penalty_states)
-    metrics |= {
-        "grad_norm": optax.tree.norm(grads),
-        "param_norm": optax.tree.norm(variables.params),
-    }
+    metrics["grad_norm"] = optax.tree.norm(grads)
     return State(state.step + 1, variables, optimizer_state), metrics
 
 
@@ -96,7 +99,11 @@ def many_steps(
         return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
 
     _, names = jax.eval_shape(train_step, state, fixed, batches[0])
-    return jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, jnp.zeros(len(batches)))))
+    blank = jnp.zeros(len(batches))
+    state, metrics = jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, blank)))
+    # At the last step alone: on every step it would cost a small model a tenth of its time.
+    norm = optax.tree.norm(state.variables.params)
+    return state, metrics | {"param_norm": blank.at[count - 1].set(norm)}
 
 
 parallel_steps = jax.pmap(
@@ -104,7 +111,7 @@ parallel_steps = jax.pmap(
 )
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options=compiling.QUICKLY)
 def initial_state(model: Model, optimizer: OptimizerConfig, key: PRNGKeyArray) -> State:
     variables = model.init(key)
     return State(jnp.int32(0), variables, optimizer.build().init(variables.params))
@@ -155,7 +162,7 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
             metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
             seconds = time.perf_counter() - began
             check_finite(metrics, start)
-            tally.add(metrics, seconds)
+            tally.add(metrics, seconds, unsettled=config.settling_steps - start)
             row = {}
             if config.is_due(step, config.eval_every):
                 row = scores = evaluator.evaluate(trainer.state.variables, "validation")
@@ -188,6 +195,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         tree = configfile.read(arguments.config, arguments.overrides)
         job = study.load(tree) if "arms" in tree else configfile.validate(Config, tree)
+        if arguments.copy:
+            configfile.copy(arguments.config, arguments.overrides, arguments.copy)
+            return 0
         if job.hosts:
             job.hosts.connect()
         with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
@@ -205,4 +215,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    compiling.keep_on_disk()
     sys.exit(main())

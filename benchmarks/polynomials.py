@@ -75,11 +75,12 @@ def _case(work: str, basis: bhreg.Basis, batch: int, *outputs: int) -> Case:
     def ours(x: Any) -> Any:
         if not outputs:
             return bhreg.evaluate(x[0], x[1], basis)
-        return bhreg.Polynomial(basis, *outputs, False).apply({"params": {"coeffs": x[0]}}, x[1])
+        layer = bhreg.Polynomial(basis, outputs[0], normalize=False)
+        return layer.apply({"params": {"coeffs": x[0]}}, x[1])
 
-    forms = {"chunked gathers": functools.partial(chunked, degree=basis.degree)}
+    forms: dict[str, Any] = {"chunked gathers": functools.partial(chunked, degree=basis.degree)}
     if batch * terms[0].size <= NAIVE_LIMIT:
-        forms["`prod(h[idx] ** exp)`"] = functools.partial(naive)
+        forms["`prod(h[idx] ** exp)`"] = naive
     peers = {
         name: with_gradient(lambda x, *terms, f=form: scale * f(*x, *terms), trained, *terms)
         for name, form in forms.items()

@@ -37,7 +37,7 @@ def mlp_steps(
     params: Any, batches: list[tuple[np.ndarray, np.ndarray]], rates: list[float], decay: float
 ) -> Contender:
     """A step of fused AdamW on each batch, starting from `params`. It returns the first losses."""
-    first, last = (torch.nn.Linear(*p["kernel"].shape, device=DEVICE) for p in params)
+    first, last = (torch.nn.Linear(*p["kernel"].shape).to(DEVICE) for p in params)
     model = torch.nn.Sequential(first, torch.nn.ReLU(), last)
     _assign(model.parameters(), [_tensor(x) for p in params for x in (p["kernel"].T, p["bias"])])
     groups = [

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from reglab import cli
 
@@ -13,20 +14,23 @@ COMMAND = [sys.executable, str(cli.HOME / "train.py")]
 
 
 def times() -> Iterator[tuple[str, float]]:
-    yield "`--help`", _until("usage", ["--help"], {})
+    began = time.perf_counter()
+    subprocess.run([*COMMAND, "--help"], check=True, stdout=subprocess.DEVNULL)
+    yield "`--help`", time.perf_counter() - began
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
-            arguments = ["quickstart", f"workdir={folder}/{cache}", "log_every=1"]
-            seconds = _until("step 1/", arguments, {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"})
+            seconds = _first_step(Path(folder, cache), Path(folder, "cache"))
             yield f"the quickstart's first step, with a {cache} compilation cache", seconds
 
 
-def _until(opening: str, arguments: list[str], env: dict[str, str]) -> float:
-    """The seconds until the command prints a line with this opening."""
+def _first_step(workdir: Path, cache: Path) -> float:
+    command = [*COMMAND, "quickstart", f"workdir={workdir}", "log_every=1"]
+    env, rows = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, workdir / "metrics.jsonl"
     began = time.perf_counter()
-    with subprocess.Popen(
-        [*COMMAND, *arguments], env=os.environ | env, stdout=subprocess.PIPE, text=True
-    ) as process:
-        next(line for line in process.stdout or () if line.startswith(opening))
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
+        while not (rows.exists() and rows.stat().st_size):
+            if process.poll() is not None:
+                raise subprocess.CalledProcessError(process.returncode, command)
+            time.sleep(0.02)
         process.kill()
         return time.perf_counter() - began

@@ -53,8 +53,8 @@ def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
     count = STEPS if batch < 1024 else 5
     timed = _trainer(dataset, "mlp", f"batch_size={batch}", f"model.0.features={width}")
     settings, params = timed[0].config.optimizer, jax.device_get(timed[0].state.variables.params)
-    batches = [dataset.examples.take(rows) for rows in dataset.train_batches(0, count, batch)]
-    batches = [(np.float32(x), y) for x, y in batches]
+    taken = map(dataset.examples.take, dataset.train_batches(0, count, batch))
+    batches = [(np.asarray(x, np.float32), np.asarray(y)) for x, y in taken]
     peers = {"a Flax loop": _flax_steps(params, batches, settings.build())}
     if importlib.util.find_spec("torch"):
         from benchmarks import pytorch
@@ -76,12 +76,11 @@ def _flax_steps(
     params: Any, batches: list[Any], optimizer: optax.GradientTransformation
 ) -> Contender:
     """One jitted call a step, on batches that are on the device already."""
-    first, last = (nn.Dense(len(layer["bias"])) for layer in params)
+    layers: list[Any] = [nn.Dense(len(layer["bias"])) for layer in params]
 
     def loss(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-        logits: Any = last.apply(
-            {"params": params[1]}, nn.relu(first.apply({"params": params[0]}, x))
-        )
+        hidden = nn.relu(layers[0].apply({"params": params[0]}, x))
+        logits = layers[1].apply({"params": params[1]}, hidden)
         return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
     @jax.jit

@@ -56,11 +56,13 @@ def sup_bounds(
     columns = rescale(coeffs).reshape(len(basis), -1)
     starts = starts or min(max(2**18 // len(basis), 8), 512)
     lower = jax.lax.map(lambda column: _search(column, key, basis, starts, rounds), columns.T)
-    upper = jnp.zeros_like(lower)
-    for matrix in block_matrices(columns, basis):
-        gram = jnp.einsum("lro,kro->olk", matrix, matrix.conj(), precision="highest")
-        spectral = jnp.sqrt(jnp.linalg.eigvalsh(gram)[:, -1] * math.prod(matrix.shape[:2]))
-        upper += jnp.minimum(spectral, jnp.abs(matrix).sum((0, 1)))
+    *matrices, scattered = block_matrices(columns, basis)
+    upper = jnp.abs(scattered).sum(0)
+    for matrix in matrices:
+        wide = matrix if matrix.shape[1] <= matrix.shape[2] else matrix.swapaxes(1, 2)
+        gram = jnp.einsum("slro,skro->solk", wide, wide.conj(), precision="highest")
+        spectral = jnp.sqrt(jnp.linalg.eigvalsh(gram)[..., -1] * math.prod(matrix.shape[1:3]))
+        upper += jnp.minimum(spectral, jnp.abs(matrix).sum((1, 2))).sum(0)
     lower, upper = (scale_of(coeffs) * x.reshape(coeffs.shape[1:]) for x in (lower, upper))
     return (1 - ROUNDING) * lower, (1 + ROUNDING) * upper
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Int
 
 from bhreg import combinatorics
-from bhreg.blocks import Block, arrange, unique_rows
+from bhreg.blocks import Stack, arrange, unique_rows
 
 MAX_TERMS = 10_000_000
 MAX_DEGREE = 64
@@ -24,14 +24,15 @@ class Basis:
         n: the number of variables.
         degree: m, the largest total degree.
         support: M, the most variables in one term.
-        factors, blocks, cells: the terms, in the layout that `bhreg.blocks` describes.
+        factors, stacks, scattered, cells: the terms, in the layout that `bhreg.blocks` describes.
     """
 
     n: int = dataclasses.field(metadata={"static": True})
     degree: int = dataclasses.field(metadata={"static": True})
     support: int = dataclasses.field(metadata={"static": True})
     factors: Int[np.ndarray, "terms support"]
-    blocks: tuple[Block, ...]
+    stacks: tuple[Stack, ...] = dataclasses.field(metadata={"static": True})
+    scattered: Int[np.ndarray, "scattered support"]
     cells: Int[np.ndarray, " terms"]
 
     def __len__(self) -> int:

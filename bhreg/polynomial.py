@@ -1,7 +1,9 @@
 """Evaluates a polynomial by matrix products."""
 
 import functools
+import itertools
 import math
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,10 @@ from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from bhreg.basis import Basis
 
-MAX_PRODUCTS = 2**24  # held at once; a larger batch goes in chunks, recomputed for the gradient
+# Held at once; a larger batch goes in chunks, recomputed for the gradient. On a CPU, scratch memory
+# past 32 MB is mapped anew on every call, and those page faults cost more than recomputing.
+MAX_PRODUCTS = {"cpu": 2**22, "other": 2**26}
+GATHERED = 2**16  # products of scattered terms at once, so that they stay in the cache
 
 
 @jax.jit
@@ -29,32 +34,38 @@ def evaluate(
     """
     coeffs, h = as_coeffs(coeffs, basis), _as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
-    matrices = block_matrices(coeffs.reshape(len(basis), -1), basis)
-    products = sum(rests + leads * outputs for leads, rests, outputs in map(jnp.shape, matrices))
-    f = functools.partial(_sum_blocks, matrices, basis)
-    if len(points) <= (rows := max(MAX_PRODUCTS // products, 1)):
+    *matrices, rest = block_matrices(coeffs.reshape(len(basis), -1), basis)
+    products = sum(b * (leads + tails * o) for b, leads, tails, o in map(jnp.shape, matrices))
+    limit = MAX_PRODUCTS.get(jax.default_backend(), MAX_PRODUCTS["other"])
+    f = functools.partial(_sum_blocks, [m.mT for m in matrices], basis)
+    if products * len(points) <= limit:
         values = f(points)
     else:
-        chunks = jnp.pad(points, ((0, -len(points) % rows), (0, 0))).reshape(-1, rows, basis.n)
+        chunks = _in_chunks(points, max(limit // 2 // products, 16))
         values = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[: len(points)]
+    if len(rest):
+        values += _sum_scattered(rest, basis, points)
     return values.reshape(h.shape[:-1] + coeffs.shape[1:])
 
 
-def block_matrices(
-    coeffs: Inexact[Array, "terms outputs"], basis: Basis
-) -> list[Inexact[Array, "leads rests outputs"]]:
-    """The coefficients in the cells of each block, with zeros where the basis has no term."""
-    sizes = [block.size for block in basis.blocks]
-    cells = jnp.zeros((sum(sizes), coeffs.shape[1]), coeffs.dtype)
+def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> list[Array]:
+    """Each stack's coefficients, `[blocks, leads, tails, outputs]`, then the scattered terms'.
+
+    A cell for which the basis has no term holds 0.
+    """
+    shapes = [*(stack.shape(basis.n) for stack in basis.stacks), (len(basis.scattered),)]
+    ends, outputs = np.cumsum([math.prod(shape) for shape in shapes]), coeffs.shape[1]
+    cells = jnp.zeros((ends[-1], outputs), coeffs.dtype)
     cells = cells.at[basis.cells].set(coeffs, unique_indices=True, mode="promise_in_bounds")
-    parts = zip(jnp.split(cells, np.cumsum(sizes)[:-1]), basis.blocks, strict=True)
-    return [part.reshape(len(block.leads), len(block.rests), -1) for part, block in parts]
+    parts = zip(jnp.split(cells, ends[:-1]), shapes, strict=True)
+    return [part.reshape(*shape, outputs) for part, shape in parts]
 
 
 @jax.jit
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
-    return _products(_powers(_as_points(h, basis).T, basis.degree), basis.factors).T
+    table = jnp.concatenate(_powers(_as_points(h, basis).T, basis.degree))
+    return _products(table, basis.factors).T
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -90,29 +101,55 @@ def _as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
     return h.astype(jnp.promote_types(h.dtype, jnp.float32))
 
 
-def _powers(points: Inexact[Array, "n batch"], degree: int) -> Inexact[Array, "rows batch"]:
+def _powers(points: Array, degree: int) -> list[Array]:
     # Repeated products, because `h ** 0.0` has a NaN gradient at 0.
-    powers = [jnp.ones_like(points)]
-    for _ in range(degree):
-        powers.append(powers[-1] * points)
-    return jnp.concatenate(powers)
+    return [jnp.ones_like(points), *itertools.accumulate([points] * degree, operator.mul)]
 
 
 def _products(
-    table: Array, factors: Int[np.ndarray, "terms factors"]
+    table: Inexact[Array, "rows batch"], factors: Int[ArrayLike, "terms factors"]
 ) -> Inexact[Array, "terms batch"]:
-    ones = jnp.ones((len(factors), table.shape[1]), table.dtype)
-    return math.prod(
-        (table.at[rows].get(mode="promise_in_bounds") for rows in factors.T), start=ones
-    )
+    rows = (table.at[column].get(mode="promise_in_bounds") for column in jnp.transpose(factors))
+    return functools.reduce(operator.mul, rows)
+
+
+def _in_chunks(x: ArrayLike, most: int) -> Array:
+    """Splits the first axis into equal chunks of at most `most`, padded with zeros."""
+    x = jnp.asarray(x)
+    count = math.ceil(len(x) / most)
+    padding = [(0, -len(x) % count)] + [(0, 0)] * (x.ndim - 1)
+    return jnp.pad(x, padding).reshape(count, -1, *x.shape[1:])
 
 
 def _sum_blocks(
     matrices: list[Array], basis: Basis, points: Inexact[Array, "batch n"]
 ) -> Inexact[Array, "batch outputs"]:
-    table = _powers(points.T, basis.degree)  # the batch last, so that a factor is a contiguous row
+    """Horner's rule: a matrix product sums over the lead, and then each factor of the tail goes."""
+    powers = _powers(points, basis.degree)
     total = jnp.zeros((), points.dtype)
-    for matrix, block in zip(matrices, basis.blocks, strict=True):
-        sums = jnp.einsum("lro,rb->lob", matrix, _products(table, block.rests), precision="highest")
-        total += (sums * _products(table, block.leads[:, None])[:, None]).sum(0)
-    return total.T
+    for matrix, stack in zip(matrices, basis.stacks, strict=True):
+        leads = jnp.stack([jnp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
+        tail = [jnp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
+        y = jnp.matmul(leads, jax.lax.collapse(matrix, 2), precision="highest")
+        for factor in reversed(tail):
+            y = y.reshape(*y.shape[:2], y.shape[2] // basis.n, basis.n)
+            y = jnp.einsum("sbrj,sbj->sbr", y, factor, precision="highest")
+        total += y.sum(0)
+    return total
+
+
+def _sum_scattered(
+    coeffs: Inexact[Array, "scattered outputs"], basis: Basis, points: Inexact[Array, "batch n"]
+) -> Inexact[Array, "batch outputs"]:
+    table = jnp.concatenate(_powers(points.T, basis.degree))  # so that a factor is a contiguous row
+
+    def sum_terms(coeffs: Array, factors: ArrayLike) -> Array:
+        return jnp.matmul(coeffs.T, _products(table, factors), precision="highest").T
+
+    # At least as many as the table has rows, since each chunk adds a whole table to the gradient.
+    if len(coeffs) <= (most := max(GATHERED // max(len(points), 1), len(table))):
+        return sum_terms(coeffs, basis.scattered)
+    chunks = _in_chunks(coeffs, most), _in_chunks(basis.scattered, most)
+    first = jnp.zeros_like(points[:, :1] * coeffs[:1])
+    add = jax.checkpoint(lambda total, chunk: (total + sum_terms(*chunk), None))
+    return jax.lax.scan(add, first, chunks)[0]

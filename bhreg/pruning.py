@@ -75,7 +75,7 @@ def prune(
     sizes = np.linalg.norm(np.asarray(coeffs, np.float64).reshape(len(basis), -1), axis=1)
     terms = np.argsort(-sizes, kind="stable")[:max_terms]
     # Without its blocks, whose shapes would compile `monomials` anew for each set of terms.
-    largest = dataclasses.replace(basis.subset(terms), blocks=())
+    largest = dataclasses.replace(basis.subset(terms), stacks=(), scattered=np.zeros(0, int))
     triangle, designs = _whiten([monomials(h, largest) for h, _ in (train, validation)])
     splits = (designs[0], train[1]), (designs[1], validation[1])
 

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from frames.transform import spread
+from frames.transform import spread, unspread
+
+STACKED = 16  # frames, at most, that are written out one by one
 
 
 class Frames(flax.struct.PyTreeNode):
@@ -43,14 +45,14 @@ class Hadamard(Frames):
         return cls(jax.random.rademacher(key, (count, n), jnp.float32))
 
     def forward(self, x: Array) -> Array:
-        return spread(x[None] * self.signs[:, None])
+        return spread(_signed(x, self.signs))
 
     def backward(self, y: Array) -> Array:
-        return spread(y) * self.signs[:, None]
+        return unspread(y) * self.signs[:, None]
 
     def conjugate(self, matrix: Array) -> Array:
         # The frames share their transform, so its cost does not grow with their number.
-        return spread(spread(matrix).T).T * (self.signs.T @ self.signs / len(self.signs))
+        return unspread(unspread(matrix).T).T * (self.signs.T @ self.signs / len(self.signs))
 
 
 class Haar(Frames):
@@ -85,10 +87,29 @@ class Permutation(Frames):
         return cls(jax.random.rademacher(sign_key, (count, n), jnp.float32), order, order.argsort())
 
     def forward(self, x: Array) -> Array:
-        return jax.vmap(_permute)(x[None] * self.signs[:, None], self.order)
+        return jax.vmap(_permute)(_signed(x, self.signs), self.order)
 
     def backward(self, y: Array) -> Array:
         return jax.vmap(_permute)(y, self.inverse) * self.signs[:, None]
+
+
+class Identity(Frames):
+    """No rotation: the control, with the same diagnostics, clipping and penalty."""
+
+    ones: Float[Array, "count n"]
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
+        return cls(jnp.ones((count, n), jnp.float32))
+
+    def forward(self, x: Array) -> Array:
+        return _signed(x, self.ones)
+
+    def backward(self, y: Array) -> Array:
+        return y
+
+    def conjugate(self, matrix: Array) -> Array:
+        return matrix
 
 
 def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array, "rows n"]:
@@ -96,5 +117,17 @@ def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array,
     return jnp.asarray(x).T.at[order].get(unique_indices=True, mode="promise_in_bounds").T
 
 
-Kind = Literal["hadamard", "haar", "permutation"]
-KINDS: dict[str, type[Frames]] = {"hadamard": Hadamard, "haar": Haar, "permutation": Permutation}
+def _signed(x: Float[Array, "rows n"], signs: Float[Array, "count n"]) -> Array:
+    if len(signs) > STACKED:
+        return x[None] * signs[:, None]
+    # The gradient of a broadcast is a sum over the first axis, which is 20 times slower on a CPU.
+    return jnp.stack([x * row[None] for row in signs])
+
+
+Kind = Literal["hadamard", "haar", "permutation", "identity"]
+KINDS: dict[str, type[Frames]] = {
+    "hadamard": Hadamard,
+    "haar": Haar,
+    "permutation": Permutation,
+    "identity": Identity,
+}

@@ -60,7 +60,8 @@ class FrameAverage(nn.Module):
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`frames.penalty` with this layer's parameters, frames and spec."""
         keywords |= {"layer": self.layer, "frames": self._frames()}
-        params = self.variables.get("params", {})
+        # From the layer itself: made in a compact method, it belongs to that method's module.
+        params = {"layer": self.layer.variables.get("params", {})}
         return regularizer.penalty(params, _clip(x, self.clip), self.spec, **keywords)
 
     def diagnostics(

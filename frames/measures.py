@@ -30,8 +30,8 @@ def diagnostics(
     """
     x = widen(x)
     n = x.shape[-1]
-    b, fresh = spec.top or coherence.block_size(n, order), frames.draw(key, n, 1)
-    views = rotate(frames, x)
+    b = spec.validation_top or spec.top or coherence.block_size(n, order)
+    views, fresh = rotate(frames, x), frames.draw(key, n, 1)
     vectors = {"": (x, views)}
     if task_loss is not None:
         gradients = task_gradients(f, frames, task_loss, x, spec.per_frame_loss)

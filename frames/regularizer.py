@@ -23,6 +23,7 @@ class Spec:
     Attributes:
         rotated: measure coherence inside each frame, and not in the input's own coordinates.
         top: b, the number of entries counted. None takes N^(1/p), rounded.
+        validation_top: b in `diagnostics`, if it is not to be `top`.
         gradient_weight: λ_g, the weight of the coherence of each example's task gradient.
         second_order: differentiate through that gradient. Otherwise it is only a monitor.
         per_frame_loss: train on the mean of the frames' losses, not the loss of their mean output.
@@ -33,6 +34,7 @@ class Spec:
 
     rotated: bool = False
     top: int | None = None
+    validation_top: int | None = None
     gradient_weight: float = 0.0
     second_order: bool = True
     per_frame_loss: bool = False
@@ -41,8 +43,9 @@ class Spec:
     rate: float = 0.03
 
     def __post_init__(self) -> None:
-        if self.top is not None and self.top < 1:
-            raise ValueError(f"top must be at least 1, got {self.top}")
+        for name in ("top", "validation_top"):
+            if (b := getattr(self, name)) is not None and b < 1:
+                raise ValueError(f"{name} must be at least 1, got {b}")
         if not 0 <= (weight := self.gradient_weight) < math.inf:
             raise ValueError(f"gradient_weight must be finite and at least 0, got {weight}")
         for name in ("target", "rate"):

@@ -1,6 +1,7 @@
 """Layers whose weight tensor is stored in factors."""
 
 import bisect
+import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +14,8 @@ from frames.transform import split
 
 Cores = Sequence[Float[Array, "rank inputs outputs next_rank"]]
 # One wide matrix product runs about this many times the FLOPs a second of a chain of thin ones.
-WIDE_PRODUCT_SPEED = 4
+WIDE_PRODUCT_SPEED = 1.75
+CACHED = 2**19  # numbers between two cores, for the rows that a CPU takes at once
 
 
 def tensor_train_matrix(cores: Cores) -> Float[Array, "inputs outputs"]:
@@ -35,11 +37,27 @@ def tensor_train(cores: Cores, x: Float[Array, "*batch inputs"]) -> Float[Array,
     )
     if build < WIDE_PRODUCT_SPEED * chain:
         return x @ tensor_train_matrix(cores)
-    y = x
-    for k, core in enumerate(cores):
-        y = y.reshape(-1, *core.shape[:2], math.prod(inputs[k + 1 :]))
-        y = jnp.einsum("brij,rios->bosj", y, core)
+    widest = max(
+        math.prod(inputs[:k] + outputs[k:]) * core.shape[0] for k, core in enumerate(cores)
+    )
+    f, flat = functools.partial(_contract_cores, cores), x.reshape(rows, x.shape[-1])
+    if jax.default_backend() == "cpu" and rows * widest > 2 * CACHED:
+        count = math.ceil(rows / max(CACHED // widest, 8))
+        chunks = jnp.pad(flat, ((0, -rows % count), (0, 0))).reshape(count, -1, x.shape[-1])
+        y = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[:rows]
+    else:
+        y = f(flat)
     return y.reshape(*x.shape[:-1], math.prod(outputs))
+
+
+def _contract_cores(cores: Cores, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
+    """From the last core on, each takes a row's last axes and puts its output in front."""
+    rows = len(x)
+    for core in reversed(cores):
+        rank, inputs, outputs, next_rank = core.shape
+        matrix = core.transpose(1, 3, 0, 2).reshape(inputs * next_rank, rank * outputs)
+        x = (x.reshape(-1, len(matrix)) @ matrix).reshape(rows, -1, outputs).mT
+    return x.reshape(rows, -1)
 
 
 def contract(

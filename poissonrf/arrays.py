@@ -46,3 +46,14 @@ def _is_traced(values: ArrayLike) -> bool:
 def like(x: Array, other: Array) -> Array:
     """`x` with leading axes of length 1 to match `other`, as strict rank promotion asks."""
     return jnp.expand_dims(x, range(other.ndim - x.ndim))
+
+
+def near_argmax(size: Float[Array, "*batch n"]) -> Int[Array, "*batch"]:
+    """The position of an entry within about n/2²² of the largest. None may be negative.
+
+    Such floats sort as their bits do, so with the position in the low bits a plain maximum finds
+    it, several times as fast as `argmax` on a CPU.
+    """
+    mask = (1 << (size.shape[-1] - 1).bit_length()) - 1
+    bits = jax.lax.bitcast_convert_type(size.astype(jnp.float32), jnp.int32)
+    return (bits & ~mask | like(jnp.arange(size.shape[-1], dtype=jnp.int32), bits)).max(-1) & mask

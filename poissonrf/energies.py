@@ -85,9 +85,8 @@ def sampled_energy(
 
     def estimate(example: Kernel, chances: Array, index: Array) -> Array:
         atoms = sampling.systematic(jax.random.fold_in(key, index), chances, size)
-        return (
-            rates[atoms] * (add_one(example, xi, rates, atoms) ** 4).mean(0) / chances[atoms]
-        ).sum()
+        powers = (add_one(example, xi, rates, atoms).T ** 4).mean(1)
+        return (rates[atoms] * powers / chances[atoms]).sum()
 
     # Numbered with the split axis outermost, so that each device holds one run of numbers.
     indices = jnp.arange(math.prod(batch)).reshape(batch[::-1]).T

@@ -16,6 +16,9 @@ from poissonrf import product
 from poissonrf.arrays import as_float, like
 from poissonrf.noise import Noise, dense, project
 
+SLOPES_AT_ONCE = 2**20
+MATRIX_ATOMS = 512  # up to this many, a product with K is faster than going through its factors
+
 
 class Kernel(flax.struct.PyTreeNode):
     """`values` has the batch axes, and then those named in `axes`. F is of `degree` in them."""
@@ -60,8 +63,16 @@ class Kernel(flax.struct.PyTreeNode):
         return 2 * self.row_sums(2, jnp.ones(self.atoms)).sum(-1)
 
     def energy(self, xi: Noise, rates: Array) -> Float[Array, "*batch"]:
-        powers = (self.slopes(xi, jnp.arange(self.atoms)) ** 4).mean(-2)
-        return (powers / like(rates, powers)).sum(-1)
+        """A few examples at a time, and again for the gradient, since each has F·m slopes."""
+
+        def example(values: Array) -> Array:
+            slopes = self.replace(values=values).slopes(xi, jnp.arange(self.atoms))
+            return ((slopes.T**4).mean(1) / rates).sum()
+
+        values = self.values.reshape(-1, *self.values.shape[-len(self.axes) :])
+        rows = max(SLOPES_AT_ONCE // dense(xi).size, 1)
+        energies = jax.lax.map(jax.checkpoint(example), values, batch_size=rows)
+        return energies.reshape(self.batch_shape)
 
 
 class Product(Kernel):
@@ -152,14 +163,15 @@ class LowRank(Kernel):
         return self._signed_sum(product.features(self.values, xi))
 
     def slopes(self, xi: Noise, atoms: Array) -> Array:
+        if self.atoms <= min(MATRIX_ATOMS, 4 * len(atoms)):
+            return self._full().slopes(xi, atoms)
         return self._signed_sum(product.slopes(self.values, xi, atoms))
 
     def row_sums(self, power: int, weights: Array) -> Array:
         """By the multinomial theorem, in O(atoms), unless building K is less work."""
         a, signs = self.values, np.array(self.signs, float)
         if math.comb(len(signs) + power - 1, power) > self.atoms:
-            matrix = jnp.einsum("l,...lj,...lk->...jk", signs, a, a, precision="highest")
-            return Full(matrix).row_sums(power, weights)
+            return self._full().row_sums(power, weights)
         terms = np.array(list(itertools.combinations_with_replacement(range(len(signs)), power)))
         repeats = [math.prod(map(math.factorial, collections.Counter(t).values())) for t in terms]
         scales = math.factorial(power) * signs[terms].prod(1) / repeats
@@ -168,6 +180,10 @@ class LowRank(Kernel):
         )
         sums = powers * product.sum_of_others(powers * like(weights, powers))
         return jax.nn.relu((like(jnp.asarray(scales)[:, None], sums) * sums).sum(-2))
+
+    def _full(self) -> Full:
+        a, signs = self.values, np.array(self.signs, self.values.dtype)
+        return Full(jnp.einsum("l,...lj,...lk->...jk", signs, a, a, precision="highest"))
 
     def _signed_sum(self, x: Array) -> Array:
         terms = zip(self.signs, jnp.moveaxis(x, len(self.batch_shape), 0), strict=True)

@@ -52,7 +52,9 @@ class PoissonFeatures(nn.Module):
             "xi": self.xi,
             "rates": np.array(self.rates),
         }
-        return regularizer.penalty(self.variables.get("params", {}), h, self.spec, **keywords)
+        # From the kernel itself: made in a compact method, it belongs to that method's module.
+        params = {"kernel": self.kernel.variables.get("params", {})}
+        return regularizer.penalty(params, h, self.spec, **keywords)
 
     def diagnostics(self, h: Float[Array, "batch n"], key: PRNGKeyArray) -> dict[str, Array]:
         """`poissonrf.diagnostics` of this layer."""

@@ -1,6 +1,5 @@
 """Products with the noise ξ, dense or, when jumps are rare, over the active atoms alone."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -60,34 +59,25 @@ def dense(xi: Noise) -> Float[Array, "features atoms"]:
     return jnp.asarray(xi.xi if isinstance(xi, Sparse) else xi)
 
 
-def split_jump(xi: Noise) -> tuple[Noise, Int[Array, " features"], Float[Array, " features"]]:
-    """ξ with each feature's largest positive entry set to 0, and that entry's atom and value."""
-    if not isinstance(xi, Sparse):
-        # Behind a barrier, because XLA takes seconds to fold the argmax of a constant.
-        atoms = jax.lax.optimization_barrier(jnp.asarray(xi)).argmax(1)
-        jumps = jax.nn.relu(jnp.take_along_axis(xi, atoms[:, None], 1))
-        return xi - jumps * jax.nn.one_hot(atoms, xi.shape[1], dtype=xi.dtype), atoms, jumps[:, 0]
-    largest = functools.partial(
-        jax.ops.segment_max, segment_ids=xi.features, num_segments=len(xi.xi)
-    )
-    jumps = jax.nn.relu(largest(xi.values))
-    atoms = jnp.maximum(largest(jnp.where(xi.values == jumps[xi.features], xi.atoms, 0)), 0)
-    values = xi.values - jnp.where(xi.atoms == atoms[xi.features], jumps[xi.features], 0)
-    rest = dense(xi).at[jnp.arange(len(atoms)), atoms].subtract(jumps)
-    return xi._replace(xi=rest, values=values), atoms, jumps
-
-
 def project(
     a: Float[Array, "*batch atoms"], xi: Noise, power: int = 1
 ) -> Float[Array, "*batch features"]:
     """Σⱼ aⱼξⱼ^power, at full precision on accelerators too, because the results are subtracted."""
     if not isinstance(xi, Sparse):
         return jnp.einsum("...m,fm->...f", a, xi**power, precision="highest")
-    columns = a.reshape(-1, a.shape[-1]).T  # the batch last, so that an atom is a contiguous row
     idle = jnp.asarray(xi.idle) ** power
-    jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns[xi.atoms]
-    sums = jax.ops.segment_sum(jumps, xi.features, len(xi.xi), indices_are_sorted=True)
-    return sums.T.reshape(*a.shape[:-1], -1) + (a * like(idle, a)).sum(-1, keepdims=True)
+    jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns(a, xi.atoms)
+    sums = sum_by_feature(jumps, xi).T.reshape(*a.shape[:-1], -1)
+    return sums + (a * like(idle, a)).sum(-1, keepdims=True)
+
+
+def columns(a: Float[Array, "*batch atoms"], atoms: ArrayLike) -> Float[Array, "chosen examples"]:
+    # The barrier makes each atom a contiguous row first. A strided gather is far slower.
+    return jax.lax.optimization_barrier(a.reshape(-1, a.shape[-1]).T)[atoms]
+
+
+def sum_by_feature(x: Float[Array, "active examples"], xi: Sparse) -> Array:
+    return jax.ops.segment_sum(x, xi.features, len(xi.xi), indices_are_sorted=True)
 
 
 def feature_mean(

@@ -16,7 +16,7 @@ from poissonrf.kernels import Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike
 
 EPS = 1e-8
-Energy = Literal["exact", "expected", "sampled"]
+Energy = Literal["exact", "expected", "sampled", "moment"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Spec:
 
     Attributes:
         energy: "exact" sums over all atoms at the frozen counts, "sampled" estimates that sum, and
-            "expected" is its mean over the counts.
+            "expected" is its mean over the counts. The control "moment" puts F⁴ in its place.
         normalize: scale each example to Var F = 1, and penalise E₄ itself. Otherwise the penalty is
             E₄/(stop_gradient(V)² + ε) + β(V − 1)², with V the minibatch variance of the features.
         samples: the atoms drawn for each example, when sampled.
@@ -111,6 +111,8 @@ def penalty(
         energy = mean(energies.energy(a, xi, rates))
     elif spec.energy == "expected":
         energy = mean(energies.expected_energy(a, rates))
+    elif spec.energy == "moment":
+        energy = mean(chaos.features(a, xi) ** 4)
     elif key is None:
         raise ValueError("key is needed to sample atoms")
     elif spec.samples > a.atoms:

@@ -6,7 +6,6 @@ from reglab import cli
 
 
 def main() -> None:
-    cli.parse()  # answers --help before JAX is imported
     runpy.run_path(str(cli.HOME / "train.py"), run_name="__main__")
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from reglab import hosts
 from reglab.digest import sha256
@@ -32,6 +31,8 @@ class Checkpoint(NamedTuple):
 
 def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any]) -> None:
     """Every process must call this. A checkpoint appears whole or not at all."""
+    import orbax.checkpoint as ocp  # slow to import, and the first steps do without
+
     arrays = jax.device_get(_by_name(trees))
     # Checked first, because Orbax reports a full disk in pages of tracebacks from its threads.
     needed = sum(array.nbytes for array in arrays.values()) + OVERHEAD
@@ -65,7 +66,7 @@ def newest(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
     for step in sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True):
         try:
             return _read(folder / str(step), step), damaged
-        except UsageError:
+        except (UsageError, ImportError):
             raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file
             damaged.append(folder / str(step))
@@ -76,6 +77,8 @@ def newest(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
 
 def _read(path: Path, step: int) -> Checkpoint:
     """Orbax does not notice a flipped bit, so both items have a checksum."""
+    import orbax.checkpoint as ocp
+
     with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
         record = reader.restore(path / "record")
     if record.pop("sha256") != _checksum(record) or record["step"] != step:

@@ -1,6 +1,7 @@
 """The command line. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,11 @@ from reglab.errors import UsageError, suggest
 # A wheel keeps train.py and configs inside the package; a checkout keeps them beside it.
 _PACKAGE = Path(__file__).parent
 HOME = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+PROGRAM = "reglab" if HOME == _PACKAGE else "python train.py"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reglab"
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -33,7 +39,9 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
         for name, path in shipped_configs().items()
     )
     parser = argparse.ArgumentParser(
-        description="Train the model that CONFIG describes. The same command resumes the run.",
+        PROGRAM,
+        description="Train the model, or run the study, that CONFIG describes. "
+        "The same command resumes it.",
         epilog=f"shipped configs:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -44,6 +52,12 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
         nargs="*",
         default=[],
         help="such as steps=2000, data.path=mnist/ or model.1.weight=0",
+    )
+    parser.add_argument(
+        "--copy",
+        metavar="FILE",
+        type=Path,
+        help="write CONFIG, with its bases and overrides merged in, to a new file to edit",
     )
     parser.add_argument(
         "--evaluate",

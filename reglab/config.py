@@ -64,6 +64,11 @@ class Config(Section):
         optimizer = self.optimizer.model_copy(update={"horizon": self.optimizer.horizon or steps})
         return self.model_copy(update={"optimizer": optimizer})
 
+    @property
+    def settling_steps(self) -> int:
+        """The first tenth of the run, as it was first planned."""
+        return min(self.steps, self.optimizer.horizon or self.steps) // 10
+
     def next_stop(self, step: int) -> int:
         """The first step after `step` at which the host has work to do."""
         intervals = (self.steps_per_call, self.log_every, self.eval_every, self.checkpoint_every)

@@ -30,6 +30,16 @@ def read(name: str | Path, overrides: Sequence[str] = ()) -> Tree:
     return assign({"workdir": f"{folder}/{path.stem}"} | tree, _changes(overrides))
 
 
+def copy(name: str, overrides: Sequence[str], target: Path) -> None:
+    """Writes the config to a new file that needs no base."""
+    text = dump(assign(_read(find_config(name)), _changes(overrides)))
+    try:
+        with target.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"--copy needs a new file in a folder that exists: {error}") from error
+
+
 def override(config: Config, overrides: Sequence[str]) -> Config:
     return validate(Config, assign(config.model_dump(mode="json"), _changes(overrides)))
 

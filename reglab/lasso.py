@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import bhreg
-from reglab import hosts
+from reglab import compiling, hosts
 from reglab.data.source import check_size
 from reglab.evaluation import Evaluator
 from reglab.model import Model
@@ -39,4 +39,4 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
     return conclude(workdir, Evaluator(config, dataset, examples, model), variables, converged)
 
 
-_init = jax.jit(Model.init)
+_init = jax.jit(Model.init, compiler_options=compiling.QUICKLY)

@@ -29,12 +29,14 @@ class Tally:
     step_times: list[float] = dataclasses.field(default_factory=list)
     norms: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
-    def add(self, metrics: Steps, seconds: float) -> None:
+    def add(self, metrics: Steps, seconds: float, unsettled: int = 0) -> None:
+        """The first `unsettled` steps stay out of `norms`, which their steep fall would swamp."""
         self.steps += len(metrics["loss"])
         self.step_times = [*self.step_times, seconds / len(metrics["loss"])][-TIMED_CALLS:]
+        self.sums["param_norm"] = 0.0  # only the last step has one, and a row keeps the latest
         for name, values in metrics.items():
             self.sums[name] = self.sums.get(name, 0.0) + float(values.sum(dtype=np.float64))
-        norms = metrics["grad_norm"].astype(np.float64)
+        norms = metrics["grad_norm"][max(unsettled, 0) :].astype(np.float64)
         bins = np.floor(np.log(norms + 1e-30) / np.log(BIN_RATIO))
         for name, norm in zip(map(str, bins.tolist()), norms.tolist(), strict=True):
             count, total, squares = self.norms.get(name, [0.0, 0.0, 0.0])
@@ -42,12 +44,13 @@ class Tally:
 
     def pop_means(self) -> Row:
         means = {name: total / self.steps for name, total in self.sums.items()}
+        means["param_norm"] = self.sums["param_norm"]
         self.steps, self.sums = 0, {}
         return means
 
     def summary(self) -> Row:
-        """The step time, and the spread of the gradient's norm over the whole run."""
-        if not self.step_times:
+        """The step time, and the spread of the gradient's norm."""
+        if not self.norms:
             return {}
         counts, totals, squares = np.array([self.norms[b] for b in sorted(self.norms, key=float)]).T
         tail = np.searchsorted(counts.cumsum(), 0.99 * counts.sum())

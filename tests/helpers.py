@@ -11,7 +11,8 @@ import numpy as np
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
-    p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    path.relative_to(ROOT).as_posix().removeprefix("docs/"): path.read_text("utf-8")
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 
 

@@ -21,6 +21,7 @@ PURE_STANDARD_LIBRARY = {
     "functools",
     "itertools",
     "math",
+    "operator",
     "typing",
 }
 

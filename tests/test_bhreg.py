@@ -62,7 +62,7 @@ def test_chosen_terms_keep_their_order_and_take_little_memory(rng):
     alpha = rng.permutation(np.unique(alpha, axis=0))
     basis = bhreg.basis_from_exponents(alpha)
     np.testing.assert_array_equal(basis.exponents(), alpha)
-    assert sum(block.size for block in basis.blocks) <= 16 * len(alpha)
+    assert basis.cells.max() < 32 * len(alpha)
     coeffs, h = rng.normal(size=len(alpha)), np.exp(1j * rng.normal(size=(4, 500)))
     assert_close(bhreg.evaluate(coeffs, h, basis), np.prod(h[:, None] ** alpha, -1) @ coeffs)
 
@@ -88,13 +88,15 @@ def test_a_random_basis_reaches_where_a_full_one_cannot():
 
 
 def test_a_batch_in_chunks_gives_the_same_result(rng, monkeypatch):
-    basis = bhreg.random_basis(40, 5, 3, 60)
-    monkeypatch.setattr(polynomial, "MAX_PRODUCTS", 200)
+    basis = bhreg.random_basis(6, 7, 6, 400)
+    assert basis.stacks and len(basis.scattered) > 2 * 8 * 6  # two tables of powers
+    monkeypatch.setitem(polynomial.MAX_PRODUCTS, "cpu", 200)
+    monkeypatch.setattr(polynomial, "GATHERED", 200)
     assert_matches(
         lambda c, h: bhreg.evaluate(c, h, basis),
         lambda c, h: naive_polynomial(c, h, basis.exponents()),
-        rng.normal(size=60),
-        rng.uniform(-1, 1, (11, 40)),
+        rng.normal(size=400),
+        rng.uniform(-1, 1, (35, 6)),
     )
 
 
@@ -153,15 +155,17 @@ def test_the_specified_preset_is_the_probe_penalty(rng):
     assert_close(value, np.mean([bhreg.probe_penalty(c, angles, basis) for c in coeffs.T]))
 
 
-def test_the_default_matches_its_formula(rng):
-    basis = bhreg.full_basis(5, 4, 2)
+@pytest.mark.parametrize("exponent, p", [(0.5, 0.5), (None, 1.6)])
+def test_the_expected_form_matches_its_formula(rng, exponent, p):
+    basis, spec = bhreg.full_basis(5, 4, 2), bhreg.Spec(exponent=exponent)
 
     def reference(c):
-        ratio = (jnp.abs(c) ** 1.6).sum(0) ** (1 / 1.6) / jnp.linalg.norm(c, axis=0)
-        return (8 * jnp.log(ratio) + (c**2).sum(0)).mean()
+        floor, shares = 1e-3 / len(c), c**2 / (c**2).sum(0)
+        entropy = jnp.log(((shares + floor) ** (p / 2) - floor ** (p / 2)).sum(0)) / (1 - p / 2)
+        return (entropy + 0.5 * (c**2).sum(0)).mean()
 
     assert_matches(
-        lambda c: bhreg.penalty({"coeffs": c}, None, basis=basis)[0],
+        lambda c: bhreg.penalty({"coeffs": c}, None, spec, basis=basis)[0],
         reference,
         0.1 * rng.normal(size=(len(basis), 3)),
     )
@@ -172,7 +176,8 @@ def test_the_default_counts_terms_alike_at_every_degree(degree, support):
     basis = bhreg.full_basis(4, degree, support)
     coeffs = 0.5 * (np.arange(len(basis)) < 5)
     value, info = bhreg.penalty({"coeffs": coeffs}, None, bhreg.Spec(ridge=0), basis=basis)
-    assert_close((value, info.effective_terms), (np.log(5), 5))
+    assert_close(info.effective_terms, 5)
+    assert 0.8 * 5 < np.exp(value) < 5  # the smoothing takes a little off
 
 
 @pytest.mark.parametrize(

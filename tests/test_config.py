@@ -7,17 +7,27 @@ import optax
 import pytest
 
 import bhreg
+import train
 from reglab import cli, configfile
 from reglab.errors import UsageError
 from reglab.optimizer import Name, OptimizerConfig
 
 
-@pytest.mark.parametrize("name", cli.shipped_configs())
+@pytest.mark.parametrize("name", [name for name in cli.shipped_configs() if "/" not in name])
 def test_a_shipped_config_survives_being_written_and_read(name):
     config = configfile.load(name)
     assert config.workdir == Path.cwd() / "runs" / name
-    Path("again.yaml").write_text(configfile.dump(config), "utf-8")
+    Path("again.yaml").write_text(configfile.dump(config.model_dump(mode="json")), "utf-8")
     assert configfile.load("again.yaml") == config
+
+
+@pytest.mark.parametrize("name", ["cifar10", "studies/bh_degrees"])
+def test_a_copy_stands_alone_and_overwrites_nothing(name):
+    assert train.main([name, "steps=7", "--copy", "mine.yaml"]) == 0
+    assert train.main([name, "--copy", "mine.yaml"]) == 2
+    assert configfile.read("mine.yaml", ["workdir=w"]) == configfile.read(
+        name, ["steps=7", "workdir=w"]
+    )
 
 
 def test_a_base_is_merged_and_found_beside_its_child():

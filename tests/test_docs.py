@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import PAGES, run_examples, snippets
+from helpers import PAGES, ROOT, run_examples, snippets
 from ruamel.yaml import YAML
 
 import bhreg
@@ -11,6 +11,7 @@ import frames
 import poissonrf
 from reglab import blocks, config, configfile, spikes
 from reglab.data.config import TeacherConfig
+from reglab.study.config import Arm, Comparison, Criterion, StudyConfig
 
 
 def table(page, heading, first_column):
@@ -43,6 +44,10 @@ def test_the_config_example_loads():
         ("frames", blocks.Frames),
         ("polynomial", blocks.Polynomial),
         ("poisson", blocks.Poisson),
+        ("Study", StudyConfig),
+        ("arms", Arm),
+        ("criteria", Criterion),
+        ("A comparison", Comparison),
     ],
 )
 def test_every_config_key_is_listed_with_its_default(heading, section):
@@ -57,3 +62,15 @@ def test_every_config_key_is_listed_with_its_default(heading, section):
 def test_every_option_is_listed_with_its_default(package):
     listed = table(f"{package.__name__}.md", "The penalty", "Option")
     assert listed == dataclasses.asdict(package.Spec())
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page, text in PAGES.items():
+        path = ROOT / page if (ROOT / page).exists() else ROOT / "docs" / page
+        for name, anchor in re.findall(
+            r"\]\(([^)#]*)#?([^)]*)\)", re.sub("```.*?```", "", text, flags=re.S)
+        ):
+            target = path.parent / name if name else path
+            assert target.exists(), (page, name)
+            heading = f"# {anchor.replace('-', ' ')}\n"
+            assert not anchor or heading in target.read_text("utf-8").lower(), (page, anchor)

@@ -283,6 +283,27 @@ def test_the_order_is_read_from_a_contractions_parameters(rng):
     assert_close(frames.penalty(params, x)[0], naive_top(x, 3).mean())
 
 
+def test_a_layer_made_in_a_compact_method_has_the_same_penalty(rng):
+    def build():
+        return frames.FrameAverage(frames.Contraction(8, 2), 2, spec=frames.Spec(gradient_weight=1))
+
+    def penalize(layer, x):
+        return layer(x), layer.penalty(x, task_loss=lambda y: (y**2).sum(-1))[0]
+
+    class Parent(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return penalize(build(), x)
+
+    x = rng.normal(size=(3, 8))
+    nested, variables = jax.jit(Parent().init_with_output)(jax.random.key(0), x)
+    own = {
+        "params": {"layer": variables["params"]["Contraction_0"]},
+        "constants": variables["constants"]["FrameAverage_0"],
+    }
+    assert_close(nested, jax.jit(lambda x: penalize(build().bind(own), x))(x))
+
+
 def test_any_module_can_be_averaged(rng):
     layer, x = frames.FrameAverage(nn.Dense(8), count=3), rng.normal(size=(4, 8))
     y, variables = jax.jit(layer.init_with_output)(KEY, x)

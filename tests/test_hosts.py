@@ -14,6 +14,8 @@ import pytest
 from helpers import assert_close
 from runs import DEFAULT, LINEAR, SPECIFIED, finish, rows, run, start, summary_of, trainer
 
+import train
+
 pytestmark = pytest.mark.usefixtures("small")
 FORTY = ["steps=40", "checkpoint_every=20", "optimizer.lr=1e-3"]
 
@@ -106,7 +108,7 @@ def test_a_single_process_holds_no_socket_and_stops_on_sigterm():
 def test_the_mixed_step_lowers_for_accelerators_and_keeps_exact_products_exact():
     subject, _ = trainer("precision=mixed", *SPECIFIED)
     batches = np.zeros((3, jax.local_device_count(), 4), np.int32)
-    exported = jax.export.export(jax.jit(subject.call), platforms=["tpu", "cuda"])
+    exported = jax.export.export(jax.jit(train.parallel_steps), platforms=["tpu", "cuda"])
     text = exported(subject.state, subject.fixed, batches, 1).mlir_module()
     assert "lhs_precision_type = bf16" in text
     assert "precision = [HIGHEST, HIGHEST]" in text

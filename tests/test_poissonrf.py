@@ -179,7 +179,9 @@ def test_high_orders_survive_a_dominant_coefficient(rng, order, rate):
     assert (np.abs(errors) < 1e-5 * naive_features(np.abs(a), np.abs(xi), order)).all()
 
 
-@pytest.mark.parametrize("rate, excess", [(1e-4, 0), (1e-4, 300), (0.03, 300), (1.0, 300)])
+@pytest.mark.parametrize(
+    "rate, excess", [(1e-4, 0), (1e-4, 300), (0.002, 0), (0.03, 300), (1.0, 300)]
+)
 def test_float32_survives_a_dominant_coefficient_and_rare_jumps(rng, rate, excess):
     rates = rate * rng.uniform(1, 1 + excess / 30, 32)
     xi = noise(rng, rates, 512)
@@ -300,6 +302,26 @@ def test_a_layer_starts_near_unit_variance_and_is_safe_on_a_blank_input(rng, ker
         return bound(h).sum() + bound.penalty(h, key=KEY)[0]
 
     assert_finite(jax.jit(jax.grad(total, (0, 1)))(variables.get("params", {}), 0 * h))
+
+
+def test_the_fourth_moment_control_matches_its_formula(rng):
+    kernel, rates, spec = (
+        poissonrf.ProductKernel(5),
+        np.full(5, 0.5),
+        poissonrf.Spec(energy="moment"),
+    )
+    xi, h = noise(rng, rates, 7), rng.normal(size=(3, 4))
+
+    def fast(weights):
+        params = {"kernel": {"weights": weights, "bias": np.zeros(5)}}
+        return poissonrf.penalty(params, h, spec, xi=xi, rates=rates, kernel=kernel)[0]
+
+    def reference(weights):
+        matrices = (a := h @ weights)[:, :, None] * a[:, None] * (1 - np.eye(5))
+        outputs = jnp.einsum("bjk,fj,fk->bf", matrices, xi, xi)
+        return (outputs**4 / (2 * (matrices**2).sum((1, 2)))[:, None] ** 2).mean()
+
+    assert_matches(fast, reference, rng.normal(size=(4, 5)))
 
 
 def test_the_gaussian_projection_is_fixed_and_keeps_the_scale(rng):

@@ -16,7 +16,7 @@ from reglab import checkpoints, configfile, display, evaluation
 from reglab.data import embedded
 from reglab.errors import RunError
 from reglab.inference import load_run
-from reglab.metrics import check_finite
+from reglab.metrics import Tally, check_finite
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -44,8 +44,8 @@ def test_the_quickstart_learns_the_digits_and_writes_its_files(capsys):
 def test_the_teacher_is_fitted_and_pruned(capsys):
     assert train.main(["teacher"]) == 0
     summary = summary_of("runs/teacher")
-    assert summary["unpruned_test_mse"] < 0.04  # the variance of the noise in its targets
-    assert summary["test_mse"] < summary["unpruned_test_mse"] / 3
+    assert summary["unpruned_test_mse"] < 0.01  # a quarter of the noise's variance
+    assert summary["test_mse"] < summary["unpruned_test_mse"]
     record = json.loads(Path("runs/teacher/pruned.json").read_bytes())["model.0"]
     assert len(record["terms"]) == summary["pruned_parameters"] < 16
     assert record["formulas"][0] in capsys.readouterr().out
@@ -195,6 +195,18 @@ def test_a_non_finite_step_stops_the_run_and_is_not_saved(capsys, override, mess
     assert re.search(message, error)
     saved, _ = checkpoints.newest(Path("runs/teacher/checkpoints").resolve())
     assert f"at step {saved.step + 1 if saved else 1};" in error
+
+
+def test_the_gradient_norms_statistics_span_calls_and_rows(rng):
+    norms, tally = rng.lognormal(size=(30, 100)), Tally()
+    tally.add(
+        dict.fromkeys(["loss", "grad_norm", "param_norm"], np.full(9, 1e3)), 1.0, unsettled=20
+    )
+    for call in norms:
+        tally.add({"loss": call, "grad_norm": call, "param_norm": call}, 1.0)
+        tally.pop_means()
+    assert tally.summary()["grad_norm_variance"] == pytest.approx(norms.var())
+    assert tally.summary()["grad_norm_p99"] == pytest.approx(np.sort(norms, None)[2969], 0.005)
 
 
 def test_the_first_term_at_fault_is_named():

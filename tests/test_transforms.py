@@ -1,4 +1,4 @@
-"""The public functions under shard_map, vmap and strict rank promotion, with extra batch axes."""
+"""The public functions under shard_map, vmap, strict rank promotion and 64-bit mode."""
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ import bhreg
 import frames
 import poissonrf
 
-KEY, RATES = jax.random.key(0), np.array([0.1, 0.5, 1, 2])
+KEY, RATES = jax.random.key(0), np.float32([0.1, 0.5, 1, 2])
 BASIS, ROTATIONS = bhreg.full_basis(4, 2, 2), frames.sample(KEY, 4, 2)
-XI = np.linspace(-1, 2, 12).reshape(3, 4)
+XI = np.linspace(-1, 2, 12, dtype=np.float32).reshape(3, 4)
 
 
 def coeffs(x):
@@ -26,7 +26,9 @@ FUNCTIONS = {
     "every": lambda x: bhreg.penalty({"coeffs": coeffs(x)}, x, bhreg.Spec(every=2), basis=BASIS)[0],
     "average": lambda x: frames.average(jnp.tanh, ROTATIONS, x),
     "coherence": lambda x: (frames.top_energy(x, 2), frames.bulk_error(x, 3)),
-    "counts": lambda x: poissonrf.center(poissonrf.sample_counts(KEY, x[0, 0] ** 2, 3), RATES),
+    "counts": lambda x: poissonrf.center(
+        poissonrf.sample_counts(KEY, x[0, 0] ** 2, 3), x[0, 0] ** 2
+    ),
     "features": lambda x: [poissonrf.features(x, XI, order) for order in (2, 3)],
     "add_one": lambda x: (poissonrf.add_one(x, XI, RATES, [0, 2]), poissonrf.variance(x)),
     "energy": lambda x: (poissonrf.energy(x, XI, RATES), poissonrf.expected_energy(x, RATES)),
@@ -42,6 +44,43 @@ def test_each_shard_gets_the_result_of_a_plain_call(rng, name):
     with jax.numpy_rank_promotion("raise"):
         sharded = jax.jit(jax.shard_map(jax.vmap(f), mesh=mesh, in_specs=split, out_specs=split))(x)
         assert_close(jax.tree.map(lambda y: np.asarray(y)[-1], sharded), jax.jit(f)(x[-1]), 1e-3)
+
+
+LAYERS = {
+    "polynomial": bhreg.Polynomial(
+        BASIS, 2, spec=bhreg.Spec(form="probes", moving_max=0.9, every=2)
+    ),
+    "frames": frames.FrameAverage(frames.TensorTrain(4, 2), 2, spec=frames.Spec(schedule=True)),
+    "poisson": poissonrf.PoissonFeatures(poissonrf.ProductKernel(4), 3, tuple(RATES)),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_64_bit_mode_keeps_each_width(rng, name):
+    x = rng.normal(size=(2, 3, 4))
+    with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
+        wide = jax.eval_shape(FUNCTIONS[name], x)
+        jax.eval_shape(
+            jax.grad(lambda x: jax.tree.leaves(FUNCTIONS[name](x))[0].sum()), np.float32(x)
+        )
+    assert {leaf.dtype for leaf in jax.tree.leaves(wide)} == {np.dtype(np.float64)}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_takes_64_bits_extra_axes_and_a_sharded_batch(rng, name):
+    layer, x = LAYERS[name], rng.normal(size=(jax.device_count(), 3, 4))
+
+    @jax.jit
+    def outputs(x):
+        bound = layer.bind(layer.init(KEY, np.ones((1, 4))))
+        _, info = bound.penalty(x, key=KEY)
+        return bound(x).ravel(), info.penalty, bound.penalty(x, key=KEY, state=info.state)[0]
+
+    split = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "d"), jax.P("d"))
+    with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
+        sharded = outputs(jax.device_put(x, split))
+        assert_close(sharded, outputs(x.reshape(-1, 4)), 1e-6)
+    assert sharded[0].dtype == np.float64
 
 
 def test_penalties_split_over_devices_match_those_of_the_whole_batch(rng):

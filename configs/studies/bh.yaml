@@ -1,29 +1,76 @@
 # Does the Bohnenblust-Hille penalty recover a sparse polynomial better than its controls?
-base: teacher
-seeds: 8
-batch_size: 300
+seed: 100  # the first; no default was tuned on these teachers
+seeds: 10
+steps: 1500
+batch_size: 300  # the whole training split
 steps_per_call: 500
 log_every: 1500
 eval_every: 1500
 checkpoint_every: 1500
+data:
+  name: teacher
+  teacher: {variables: 8, degree: 8, support: 2, terms: 8, noise: 0.2, train_size: 500}
+  validation: 0.4
 model:
-  - type: polynomial
-    degree: 8
-    support: 2
-    lower_degrees: false
-    prune: 32
-    audit: 16
+  - {type: polynomial, degree: 8, support: 2, lower_degrees: false, prune: 32, audit: 16}
+optimizer: {name: adam, lr: 0.03}
+
 arms:
-  none_refit: {unpruned: none, set: {model.0.penalty: null}}
+  none_refit:
+    unpruned: none
+    set: {model.0.penalty: null}
   l2_refit:
     unpruned: l2
     set: {model.0.penalty.form: l2}
-    grid: {model.0.weight: [0.003, 0.01, 0.03, 0.1, 0.3]}
+    grid: {model.0.weight: [0.0003, 0.003, 0.01, 0.03, 0.1]}
+  lp_refit:
+    unpruned: lp
+    set: {model.0.penalty.form: lp}
+    grid: {model.0.weight: [0.0003, 0.003, 0.01, 0.03, 0.1]}
+  l1_refit:
+    unpruned: l1
+    set: {model.0.penalty.form: l1}
+    grid: {model.0.weight: [0.003, 0.006, 0.012, 0.024, 0.048]}
   lasso_refit:
     unpruned: lasso
     set: {model.0.penalty: null}
-    grid: {lasso: [0.003, 0.006, 0.012, 0.024, 0.048]}
+    grid: {lasso: [0.0015, 0.003, 0.006, 0.012, 0.024]}
+  specified_refit:
+    unpruned: specified
+    set: {model.0.penalty.preset: specified}
+    grid: {model.0.weight: [0.5, 1, 2, 4, 8]}
   recommended:
     unpruned: recommended_unpruned
-    grid: {model.0.weight: [0.005, 0.01, 0.02, 0.04, 0.08]}
-metrics: [test_mse, train_mse, bh/fresh_response, bh/sup_lower, test_bh/ratio_over_bound, grad_norm_variance]
+    grid: {model.0.weight: [0.01, 0.014, 0.02, 0.028, 0.04]}
+
+criteria:
+  - claim: As specified, it has less test error than l2 and lp
+    all:
+      - {metric: test_mse, arm: specified, below: l2, factor: 1}
+      - {metric: test_mse, arm: specified, below: lp, factor: 1}
+  - claim: As specified, it has less test error or a smaller worst response than l2 at equal training loss
+    any:
+      - {metric: test_mse, arm: specified, below: l2, factor: 1, at_equal: train_mse}
+      - {metric: bh/fresh_response, arm: specified, below: l2, factor: 1, at_equal: train_mse}
+  - claim: As specified, its ratio comes within a fifth of Khat
+    all: [{metric: test_bh/ratio_over_bound, arm: specified, above: 0.8}]
+  - claim: Before pruning, the recommended form has less test error than l2 and lp
+    all:
+      - {metric: test_mse, arm: recommended_unpruned, below: l2, factor: 1}
+      - {metric: test_mse, arm: recommended_unpruned, below: lp, factor: 1}
+  - claim: Before pruning, it has less test error than l1 and Lasso
+    all:
+      - {metric: test_mse, arm: recommended_unpruned, below: l1, factor: 1}
+      - {metric: test_mse, arm: recommended_unpruned, below: lasso, factor: 1}
+  - claim: Pruned and refitted, it has under a third of Lasso's test error
+    all: [{metric: test_mse, arm: recommended, below: lasso, factor: 0.333}]
+  - claim: It has less test error than Lasso when both are pruned and refitted
+    all: [{metric: test_mse, arm: recommended, below: lasso_refit, factor: 1}]
+
+metrics:
+  - test_mse
+  - train_mse
+  - bh/fresh_response
+  - bh/sup_lower
+  - test_bh/ratio_over_bound
+  - grad_norm_variance

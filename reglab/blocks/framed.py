@@ -32,17 +32,10 @@ class Factored(Block):
 
 
 class Tensor(Factored, Projection):
-    method = "tensor"
     type: Literal["tensor"]
 
     def build(self, inputs: int, targets: int) -> nn.Module:
         return self.tensor_layer(inputs, self.features or targets)
-
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        b = frames.block_size(x.shape[-1], layer.order)
-        return {"top_energy": frames.top_energy(x, b).mean()}
 
 
 class Frames(Penalized, Factored):

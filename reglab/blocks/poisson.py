@@ -13,10 +13,16 @@ from reglab.schema import from_presets
 
 
 class Gaussian(Projection):
+    method = "gaussian"
     type: Literal["gaussian"]
 
     def build(self, inputs: int, targets: int) -> nn.Module:
         return poissonrf.GaussianProjection(self.features or targets)
+
+    def diagnose(
+        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
+    ) -> dict[str, Array]:
+        return {"kurtosis": poissonrf.kurtosis(layer(x))}
 
 
 class Poisson(Penalized, Projection):
@@ -31,7 +37,7 @@ class Poisson(Penalized, Projection):
     rates: tuple[PositiveFloat, ...] | PositiveFloat | None = None
     noise: Literal["poisson", "gaussian"] = "poisson"
     sparse: bool | None = None
-    weight: NonNegativeFloat = 0.01
+    weight: NonNegativeFloat = 0.001
     penalty: Annotated[poissonrf.Spec | None, from_presets(poissonrf.PRESETS)] = poissonrf.Spec()
 
     def build(self, inputs: int, targets: int) -> nn.Module:

@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 
+from reglab.cli import cache_folder
 from reglab.data import files
 from reglab.data.config import DataConfig
 from reglab.data.source import ARRAYS, Source, check_size
@@ -118,7 +119,7 @@ def _cached(builder: Any, keys: tuple[str, str], random_access: bool, side: int 
     pixels = side**2 if side else height * width
     check_size(builder.name, pixels * (channels or 3) * builder.info.splits.total_num_examples)
     identity = hashlib.sha256(f"{builder.data_dir}{builder.info.as_json}{side}".encode())
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reglab"
+    folder = cache_folder()
     cache = folder / f"{builder.name}-{identity.hexdigest()[:16]}.npz"
     if not cache.exists():
         arrays: dict[str, Any] = dict(

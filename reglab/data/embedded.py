@@ -1,5 +1,7 @@
 """Data that needs no download."""
 
+import importlib.metadata
+
 import numpy as np
 
 import bhreg
@@ -7,20 +9,18 @@ from reglab.data.config import TeacherConfig
 from reglab.data.source import Source, check_size
 from reglab.errors import UsageError
 
+DIGITS = "sklearn/datasets/data/digits.csv.gz"
+
 
 def digits() -> Source:
     """scikit-learn's 1,797 8×8 digits, with a fixed, stratified fifth held out for testing."""
-    from sklearn import datasets, model_selection  # slow to import, and most runs do without
-
-    bunch = datasets.load_digits()
-    x_train, x_test, y_train, y_test = model_selection.train_test_split(
-        bunch.images.astype(np.uint8),
-        bunch.target,
-        test_size=0.2,
-        stratify=bunch.target,
-        random_state=0,
-    )
-    return Source("digits", x_train, y_train, x_test, y_test, "classification")
+    # The file of `load_digits`, read directly because scikit-learn takes a second to import.
+    path = importlib.metadata.distribution("scikit-learn").locate_file(DIGITS)
+    table = np.loadtxt(str(path), np.uint8, delimiter=",")
+    x, y = table[:, :-1].reshape(-1, 8, 8), table[:, -1].astype(int)
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    is_test = np.isin(np.arange(len(y)), shuffled[np.argsort(y[shuffled], kind="stable")][::5])
+    return Source("digits", x[~is_test], y[~is_test], x[is_test], y[is_test], "classification")
 
 
 def teacher(config: TeacherConfig, rng: np.random.Generator) -> Source:

@@ -17,7 +17,7 @@ from reglab.study.verdicts import half_width
 
 Results = Mapping[str, Result]
 Curves = dict[str, tuple[Any, np.ndarray]]  # for each arm: x, and y with a column for each seed
-STYLE = {"font.size": 9, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}
+STYLE: Any = {"font.size": 9, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}
 MARKERS = "osD^vP*"
 
 
@@ -61,7 +61,12 @@ def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
             y = arms.index(result.entry.arm) + 0.8 * ((k + 0.5) / len(points) - 0.5)
             if len(values := values[np.isfinite(values)]):
                 panel.plot(values, np.full(len(values), y), ".", color=f"C{k}", alpha=0.35)
-                bar = {"xerr": half_width(values), "fmt": "|", "markersize": 9, "color": f"C{k}"}
+                bar: Any = {
+                    "xerr": half_width(values),
+                    "fmt": "|",
+                    "markersize": 9,
+                    "color": f"C{k}",
+                }
                 panel.errorbar(values.mean(), y, label=result.entry.point, **bar)
         panel.set_title(metric)
         panel.set_yticks(range(len(arms)), arms)
@@ -114,7 +119,7 @@ def _lines(titled: dict[str, Curves], x_label: str) -> Figure | None:
     for panel, (title, curves) in zip(panels, titled.items(), strict=True):
         for arm, (x, y) in curves.items():
             k = arms.index(arm)
-            style = {"color": f"C{k}", "marker": MARKERS[k % len(MARKERS)], "markersize": 4}
+            style: Any = {"color": f"C{k}", "marker": MARKERS[k % len(MARKERS)], "markersize": 4}
             panel.plot(x, _mean(y), "--" if k >= 10 else "-", label=arm, **style)
         panel.set(title=title, xlabel=x_label)
         if "accuracy" not in title:

@@ -69,6 +69,8 @@ def at_point(name: str, point: str) -> str:
 
 def load(tree: configfile.Tree) -> Plan:
     own = {key: tree[key] for key in StudyConfig.model_fields if key in tree}
+    if isinstance(arms := own["arms"], dict):  # null takes out an arm of the base
+        own["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
     study = configfile.validate(StudyConfig, own)
     tree = {key: value for key, value in tree.items() if key not in own}
     base, seeds = configfile.validate(Config, tree), study.seeds

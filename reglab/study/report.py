@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from reglab import folders
+from reglab import cli, folders
 from reglab.study import figures, verdicts
 from reglab.study.plan import Plan, at_point, describe
 from reglab.study.results import Result, is_higher_better
@@ -128,7 +128,7 @@ def _tuning(results: Results) -> str:
 def _provenance(results: Results, arguments: Sequence[str]) -> list[str]:
     seconds = {t.folder: t.seconds for result in results.values() for t in result.trials.values()}
     return [
-        "    " + " ".join(shlex.join(["python", "train.py", *arguments]).splitlines()),
+        "    " + " ".join(f"{cli.PROGRAM} {shlex.join(arguments)}".splitlines()),
         f"Its {len(seconds)} runs took {sum(seconds.values()) / 60:.1f} minutes on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}, with JAX {versions()['jax']}.",
     ]

@@ -1,5 +1,6 @@
 """Runs a study: every setting on the tuning seeds, then each arm's choice on the others."""
 
+import difflib
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -62,21 +63,24 @@ def _check_arms(plan: Plan, trials: Trials) -> None:
 
 def _check_metrics(plan: Plan, results: dict[str, Result]) -> None:
     """Refuses a misspelt metric. One that belongs to the other kind of task is only left blank."""
-    measured = [result.metrics() for result in results.values()]
-    if ["diverged"] in measured:  # that arm's metrics are unknown
-        return
-    known = set(itertools.chain(*measured))
-    if any(len(entry.settings) > 1 for entry in plan.entries.values()):
-        for name, metrics in zip(results, measured, strict=True):
-            if len(plan.entries[name].settings) > 1 and (key := plan.study.select) not in metrics:
-                raise UsageError(f"select: arm {name} has no {key!r}; {suggest(key, metrics)}")
+    measured = {name: result.metrics() for name, result in results.items()}
+    measured = {name: metrics for name, metrics in measured.items() if metrics != ["diverged"]}
+    for name, metrics in measured.items():
+        if len(plan.entries[name].settings) > 1 and (key := plan.study.select) not in metrics:
+            raise UsageError(f"select: arm {name} has no {key!r}; {suggest(key, metrics)}")
+    known = set(itertools.chain(*measured.values()))
     known |= {
         n.replace(a, b) for n in known for a, b in itertools.permutations(["mse", "accuracy"])
     }
-    compared = [name for c in plan.comparisons() for name in (c.metric, c.at_equal) if name]
-    for name in (*compared, *plan.study.metrics):
-        if name not in known:
+    wanted = [name for c in plan.comparisons() for name in (c.metric, c.at_equal) if name]
+    for name in (*wanted, *plan.study.metrics):
+        # An arm that diverged may be the only one that measures it, unless it is nearly another's.
+        if name not in known and (len(measured) == len(results) or _is_typo(name, known)):
             raise UsageError(
-                f"no arm measures {name!r}; {suggest(name, sorted(known))} "
+                f"no arm measures {name!r}; {suggest(name, sorted(known))}\n"
                 "The runs so far are kept for the corrected study"
             )
+
+
+def _is_typo(name: str, known: set[str]) -> bool:
+    return bool(difflib.get_close_matches(name, known, cutoff=0.85))

@@ -1,0 +1,183 @@
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import PAGES, assert_close, snippets
+from runs import contents, run, summary_of
+from sklearn.linear_model import Lasso
+
+import bhreg
+import train
+from reglab import cli, configfile, data, study
+from reglab.inference import load_run
+
+BASE = """
+steps: 60
+batch_size: 20
+data:
+  name: teacher
+  teacher: {variables: 3, degree: 2, terms: 2, train_size: 60, test_size: 20}
+  validation: 20
+  standardize: columns
+model: [{type: polynomial, degree: 2, lower_degrees: false}]
+optimizer: {name: sgd, lr: 0.1}
+"""
+STUDY = """
+base: base.yaml
+workdir: study
+tuning_seeds: 2
+arms:
+  tuned: {grid: {model.0.weight: [1e30, 0.01, 3]}}
+  heavy: {set: {model.0.weight: 3}}
+  wild: {set: {model.0.weight: 1e30}}
+criteria:
+  - claim: A *light* <b>weight</b> | wins
+    all: [{metric: test_mse, arm: tuned, below: heavy, factor: 1}]
+  - claim: So does a wild one
+    all: [{metric: test_mse, arm: wild, below: heavy}]
+    otherwise: Discard it.
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(scratch_folders):
+    Path("base.yaml").write_text(BASE)
+    Path("study.yaml").write_text(STUDY)
+
+
+def results():
+    return json.loads(Path("study/results.json").read_bytes())
+
+
+def test_a_study_tunes_compares_reports_and_resumes(monkeypatch):
+    compiled, runs = [], []
+
+    def note(event, seconds, **_):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compiled.append(len(runs))
+
+    def counted(config, dataset=None, run=train.run):
+        runs.append(config)
+        return run(config, dataset)
+
+    monkeypatch.setattr(train, "run", counted)
+    jax.monitoring.register_event_duration_secs_listener(note)
+    assert train.main(["study.yaml"]) == 0
+    jax.monitoring.unregister_event_duration_listener(note)
+    assert len(runs) == 2 * 3 + 3 + 2 * 5
+    assert max(compiled) <= 2  # the first run diverges before its evaluation is compiled
+
+    found = results()
+    assert found["settings"]["tuned"] == {"model.0.weight": 0.01}
+    assert found["arms"]["wild"] == {"diverged": [1] * 5}
+    alone = run("model.0.weight=0.01", "seed=3", config="base.yaml")
+    assert (
+        alone["params_sha256"] == summary_of(f"study/{found['runs']['tuned'][3]}")["params_sha256"]
+    )
+    assert found["arms"]["tuned"]["test_mse"][3] == alone["test_mse"]
+    assert len(set(found["arms"]["tuned"]["test_mse"])) == 5
+    assert alone["step_flops"] > 6 * 20 * 6
+
+    report = Path("study/report.md").read_text("utf-8")
+    assert report.splitlines()[:2] == [
+        r"- **met**: A \*light\* \<b\>weight\</b\> \| wins",
+        "- **not met**: So does a wild one. Discard it.",
+    ]
+    assert Path("study/figures/metrics.png").read_bytes().startswith(b"\x89PNG")
+
+    runs.clear()
+    shutil.rmtree(f"study/{found['runs']['heavy'][1]}")
+    assert train.main(["study/config.yaml"]) == 0
+    assert [(config.seed, config.model[0].weight) for config in runs] == [(1, 3)]
+    assert results()["arms"]["heavy"]["test_mse"] == found["arms"]["heavy"]["test_mse"]
+
+    before = contents("study")
+    assert train.main(["base.yaml", "workdir=study"]) == 2
+    assert contents("study") == before
+
+
+def test_the_choice_ignores_test_scores_and_a_sweep_shares_equal_runs():
+    def fake(config, dataset):
+        config.workdir.mkdir(parents=True)
+        weight = config.model[0].weight
+        calls.append(weight)
+        scores = {"validation_loss": abs(weight - config.steps), "test_loss": -weight}
+        return scores | {f"unpruned_{name}": -value for name, value in scores.items()}
+
+    calls = []
+    arguments = [
+        "arms={a: {unpruned: b, grid: {model.0.weight: [1, 2, 3]}}, c: {set: {steps: 9}}}",
+        "sweep={one: {steps: 1}, two: {steps: 2}}",
+        *("model.0.prune=4", "criteria=[]", "metrics=[]", "seeds=[7, 3]"),
+    ]
+    study.run(study.load(configfile.read("study.yaml", arguments)), fake, [])
+    choices = {name: list(setting.values()) for name, setting in results()["settings"].items()}
+    assert choices == {
+        "a@one": [1], "b@one": [3], "c@one": [], "a@two": [2], "b@two": [1], "c@two": [],
+    }  # fmt: skip
+    assert results()["arms"]["b@one"]["test_loss"] == [3, 3]
+    assert len(calls) == 2 * (2 * 3 + 1)
+
+
+def test_lasso_is_scikit_learns_on_the_layers_monomials():
+    summary = run("lasso=0.05", "model.0.audit=4", config="base.yaml")
+    dataset = data.load(configfile.load("base.yaml").data, 0)
+    x, y = dataset.examples.take(dataset.splits["train"])
+    basis = bhreg.full_basis(3, 2, 2)
+    design = ((x / np.abs(x).max(1, keepdims=True))[:, None] ** basis.exponents()).prod(-1)
+    design *= float(bhreg.output_scale(basis))
+    fitted = Lasso(0.05, fit_intercept=False).fit(design, y)
+    raw = x * dataset.scaling.std + dataset.scaling.mean
+    assert_close(load_run("runs/base").outputs(raw)[:, 0], fitted.predict(design), 1e-3)
+    assert_close(summary["train_loss"], ((fitted.predict(design) - y[:, 0]) ** 2).mean(), 1e-3)
+    assert (
+        0.999 * summary["bh/fresh_response"] <= summary["bh/sup_lower"] <= summary["bh/sup_upper"]
+    )
+    assert summary["bh/sup_upper"] <= 1.001 * np.abs(fitted.coef_).sum()
+
+
+@pytest.mark.parametrize(
+    "override, message",
+    [
+        ("arms.heavy.grid={steps: [1, 2]}", "tuned has 3, heavy has 2"),
+        ("arms.heavy.set={model.0.wieght: 1}", "in arm heavy:\n  model.0: unknown key 'wieght'"),
+        ("arms.heavy.set={model.0.features: 7}", "in arm heavy: model.0 gives 7 outputs"),
+        ("arms.heavy.set={seed: 1}", "belongs to the whole study"),
+        ("arms.heavy.unpruned=whole", "no block with prune"),
+        ("arms={../up: {}}", "should match pattern"),
+        ("criteria.0.all.0.below=hevy", "did you mean 'heavy'"),
+        ("select=test_loss", "^validation_"),
+        ("seeds=[1, 1]", "a seed twice"),
+        ("seeds=1e9", "seeds"),
+        ("data.validation=0", "tuned on validation data"),
+        ("workdir=.", "this command did not write"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_trains(capsys, override, message):
+    Path("report.md").write_text("mine")
+    assert train.main(["study.yaml", override]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("study").exists()
+
+
+def test_a_misspelt_metric_is_named_after_the_first_seed(capsys):
+    assert train.main(["study.yaml", "metrics=[test_accuracy, test_mes]"]) == 2
+    assert "did you mean 'test_mse'" in capsys.readouterr().err
+    assert not list(Path("study").glob("runs/*/*seed1"))
+
+
+@pytest.mark.parametrize("name", [name for name in cli.shipped_configs() if "/" in name])
+def test_a_shipped_study_has_both_forms_and_a_report_with_its_criteria(name):
+    plan = study.load(configfile.read(name))
+    assert {"specified", "recommended"} <= {entry.arm for entry in plan.entries.values()}
+    assert len(plan.seeds) >= 5
+    report = PAGES[f"{name}/report.md"].replace("\\", "")
+    assert all(criterion.claim in report for criterion in plan.study.criteria)
+
+
+def test_the_example_in_the_docs_loads():
+    Path("example.yaml").write_text(snippets("studies.md", "yaml")[0], "utf-8")
+    assert len(study.load(configfile.read("example.yaml")).entries) > 1
