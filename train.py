@@ -170,6 +170,7 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
                 log(step, row := tally.pop_means() | row)
             if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
                 workdir.save(step, trainer.state)
+                signal = signal or requested_stop()  # one during the last save must stop a study
             show(step, row)
             if signal:
                 raise Stopped(signal, step)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 import bhreg
-from benchmarks.timing import Case, normal, with_gradient
+from benchmarks.timing import Case, compiled, normal, with_gradient
 
 CHUNK = 512
 NAIVE_LIMIT = 2**26  # factors held at once
@@ -66,6 +66,11 @@ def penalties() -> Iterator[Case]:
         yield _specified(size)
     for size in [(16, 8, 2), (48, 5, 2)]:
         yield _default(size)
+    for size in [(8, 8, 2), (32, 8, 2)]:
+        basis, key = bhreg.full_basis(*size), jax.random.key(0)
+        for audit in (bhreg.worst_response, bhreg.sup_bounds):
+            ours = compiled(audit, normal(len(basis)), key, basis)
+            yield Case(f"`{audit.__name__}`, {size}, value only", ours)
 
 
 def _case(work: str, basis: bhreg.Basis, batch: int, *outputs: int) -> Case:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 import poissonrf
-from benchmarks.timing import Case, normal, with_gradient
+from benchmarks.timing import Case, check, normal, with_gradient
 from poissonrf import sampling
 
 SIZES = [(32, 32, 64), (128, 128, 512), (256, 256, 512), (512, 512, 2048)]
@@ -44,11 +44,12 @@ def shared_atoms(a: Array, xi: Array, rates: Array, key: Array) -> tuple[Array, 
 
 
 def features() -> Iterator[Case]:
-    for size in SIZES:
-        a, xi, _ = _inputs(*size)
+    for size, active in [*((size, 4) for size in SIZES), (SIZES[1], 0.05)]:
+        a, xi, _ = _inputs(*size, active)
+        work = f"`features`, {_name(size)}, {active} active"
         parts = {"two bare products": with_gradient(bare, a, xi)}
-        ours = with_gradient(poissonrf.features, a, xi)
-        yield Case(f"`features`, {_name(size)}", ours, parts=parts, flops=8 * a.size * len(xi))
+        check(Case(work, ours := with_gradient(poissonrf.features, a, xi), parts))
+        yield Case(work, ours, parts=parts, flops=8 * a.size * len(xi))
     for size in [(128, 1024, 512), (128, 4096, 512), (256, 16384, 1024)]:
         a, xi, rates = _inputs(*size)
         ours = with_gradient(poissonrf.features, a, poissonrf.sparsify(xi, rates))
@@ -76,7 +77,7 @@ def energies() -> Iterator[Case]:
             )
             parts = {"the features alone": with_gradient(poissonrf.features, a, xi)}
             yield Case(f"`features` and {name}, {_name(size)}", both, parts=parts)
-    for size in SIZES[:3]:
+    for size in SIZES[:2]:
         yield _sampled(size)
     for kernel in (
         poissonrf.ProductKernel(128),
@@ -112,8 +113,10 @@ def _layer(kernel: Any) -> Case:
     return Case(f"{work}, {_name((128, kernel.atoms, 512))}", both, parts=parts)
 
 
-def _inputs(batch: int, atoms: int, count: int) -> tuple[np.ndarray, Array, np.ndarray]:
-    rates = np.array(poissonrf.rates_for(atoms, 4), np.float32)
+def _inputs(
+    batch: int, atoms: int, count: int, active: float = 4
+) -> tuple[np.ndarray, Array, np.ndarray]:
+    rates = np.array(poissonrf.rates_for(atoms, active), np.float32)
     counts = np.random.default_rng(0).poisson(rates, (count, atoms))
     return normal(batch, atoms) / atoms**0.5, poissonrf.center(counts, rates), rates
 

@@ -22,6 +22,7 @@ def dense_average(f: Any, matrices: Array, x: Array) -> Array:
 def rotation() -> Iterator[Case]:
     for n, batch in [(64, 32), *((n, 128) for n in (256, 784, 1024, 2048, 4096)), (3000, 512)]:
         yield _rotation(n, batch)
+    yield _rotation(1024, 128, "permutation")
 
 
 def tensor_layers() -> Iterator[Case]:
@@ -52,15 +53,17 @@ def _matrices(rotations: frames.Frames) -> Array:
     return frames.rotate(rotations, np.eye(rotations.shape[1], dtype=np.float32)).mT
 
 
-def _rotation(n: int, batch: int) -> Case:
-    rotations, x = frames.sample(jax.random.key(0), n, COUNT), normal(batch, n)
+def _rotation(n: int, batch: int, kind: frames.Kind = "hadamard") -> Case:
+    rotations, x = frames.sample(jax.random.key(0), n, COUNT, kind=kind), normal(batch, n)
     # A round trip gives x whatever the frames, so it cannot show that the two are the same.
     np.testing.assert_allclose(
         frames.rotate(rotations, x), x @ (matrices := _matrices(rotations)).mT, atol=1e-4
     )
     ours = with_gradient(lambda x, r: frames.unrotate(r, frames.rotate(r, x)), x, rotations)
     dense = with_gradient(lambda x, m: dense_average(lambda y: y, m, x), x, matrices)
-    return Case(f"rotate and back, R = 4, N = {n:,}, batch {batch}", ours, {"dense frames": dense})
+    return Case(
+        f"rotate and back, 4 {kind} frames, N = {n:,}, batch {batch}", ours, {"dense frames": dense}
+    )
 
 
 def _tensor_train(n: int, rows: int) -> Case:

@@ -1,6 +1,6 @@
 """Trains the shipped configs, and each again with one penalty's weight at 0, and prints tables.
 
-Usage: python benchmarks/shipped.py [MNIST_FOLDER [CONFIG ...]]
+Usage: python -m benchmarks.shipped [MNIST_FOLDER [CONFIG ...]]
 """
 
 import json

@@ -29,19 +29,22 @@ def steps() -> Iterator[Case]:
     for batch, width in [(128, 256), (32, 64), (1024, 1024)]:
         yield _mlp(dataset, batch, width)
     for name, index in {"bh": 2, "frames": 2, "poisson": 1}.items():
-        plain = _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))
+        plain = {"no penalty": _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))}
         for preset in ("default", "specified"):
             ours = _steps(_trainer(dataset, name, f"model.{index}.penalty={preset}"))
-            yield Case(f"a step of `{name}`, {preset} penalty", ours, parts={"no penalty": plain})
+            yield Case(f"a step of `{name}`, {preset} penalty", ours, parts=plain)
+    bare = _trainer(dataset, "combined", *(f"model.{index}.penalty=null" for index in (2, 3, 5)))
+    ours = _steps(_trainer(dataset, "combined"))
+    yield Case("a step of `combined`", ours, parts={"no penalty": _steps(bare)})
 
 
 def _trainer(dataset: data.Dataset, name: str, *overrides: str) -> tuple[train.Trainer, float]:
-    config, began = configfile.load(name, overrides), time.perf_counter()
+    config, began = configfile.load(name, ["precision=float32", *overrides]), time.perf_counter()
     workdir = Workdir(config.with_horizon(config.steps), dataset, None)
     return train.Trainer(workdir, config.build_model(dataset)), time.perf_counter() - began
 
 
-def _steps(timed: tuple[train.Trainer, float], count: int = STEPS) -> Contender:
+def _steps(timed: tuple[train.Trainer, float], count: int = 50) -> Contender:
     trainer, seconds = timed
     batches = trainer.data.train_batches(0, count, trainer.config.batch_size)
     memory = train.parallel_steps.lower(*trainer.arguments(batches)).compile().memory_analysis()

@@ -44,7 +44,7 @@ class Polynomial(nn.Module):
         params = {"coeffs": self.coeffs}
         return regularizer.penalty(params, h, self.spec, basis=self.basis, **keywords)
 
-    def diagnostics(self, key: PRNGKeyArray) -> dict[str, Array]:
+    def diagnostics(self, h: Float[ArrayLike, "*batch n"], key: PRNGKeyArray) -> dict[str, Array]:
         """`bhreg.diagnostics` of this layer's coefficients, on `spec.validation_probes` probes."""
         return audit.diagnostics(self.coeffs, key, self.basis, self.spec)
 

@@ -22,6 +22,11 @@ def bound(degree: int, support: int, *, constant: float = 2.0) -> float:
     return constant ** (support / degree) * degree ** ((support**2 - 1) / (2 * degree))
 
 
+def exponent(degree: int) -> float:
+    """The inequality's p."""
+    return 2 * degree / (degree + 1)
+
+
 def probe_penalty(
     coeffs: Float[ArrayLike, "terms *outputs"],
     angles: Float[ArrayLike, "probes n"],
@@ -52,14 +57,13 @@ def excess(ratio: Array, basis: Basis, constant: float, safety: float) -> Array:
 
 def on_torus(coeffs: Array, angles: Float[Array, "*batch n"], basis: Basis) -> Array:
     """P(exp(iθ))."""
-    return evaluate(coeffs, jnp.exp(1j * angles), basis)
+    return evaluate(coeffs, jnp.exp(1j * angles.astype(coeffs.real.dtype)), basis)
 
 
 def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Array, "*outputs"]:
     """maxᵣ|P(exp(iθᵣ))|, which is at most the supremum on the torus."""
     if jnp.iscomplexobj(angles := jnp.asarray(angles)):
         raise ValueError("angles must be real, in radians, and not the phases exp(iθ)")
-    angles = angles.astype(coeffs.real.dtype)
     if angles.ndim != 2 or angles.shape[1] != basis.n or not len(angles):
         raise ValueError(f"angles must have shape [probes, {basis.n}], got {angles.shape}")
     values = jax.vmap(lambda theta: on_torus(coeffs, theta, basis))(angles)
@@ -68,7 +72,7 @@ def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Arra
 
 def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
     """‖c‖ₚ with p = 2m/(m + 1), of coefficients from `rescale`."""
-    p = 2 * degree / (degree + 1)
+    p = exponent(degree)
     return root((jnp.abs(unit) ** p).sum(0), p)
 
 

@@ -19,6 +19,7 @@ from bhreg.ratio import (
     effective_terms,
     entropy,
     excess,
+    exponent,
     magnitude,
     probe_supremum,
     random_angles,
@@ -166,7 +167,7 @@ def _measure(
         peak = jnp.maximum(spec.moving_max * peak, jax.lax.stop_gradient(supremum / (norm + EPS)))
         supremum = peak * norm
     ratio = coefficient_norm(unit, basis.degree) / (supremum + EPS)
-    p = 2 * basis.degree / (basis.degree + 1)
+    p = exponent(basis.degree)
 
     match spec.form:
         case "expected":

@@ -14,10 +14,10 @@ Params = tuple[Array, Array]
 
 
 def loss(params: Params, weight: float) -> tuple[Array, Array]:
-    a = poissonrf.normalize(x @ params[0])  # added
-    outputs = poissonrf.features(a, xi) @ params[1]  # added
-    energy = poissonrf.energy(a, xi, rates).mean()  # added
-    return jnp.mean((outputs - y) ** 2) + weight * energy, energy  # added
+    a = x @ params[0]
+    outputs = poissonrf.features(poissonrf.normalize(a), xi) @ params[1]  # added
+    value, info = poissonrf.penalty({}, a, xi=xi, rates=rates)  # added
+    return jnp.mean((outputs - y) ** 2) + weight * value, info.energy  # added
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, ArrayLike, Float
 
-from frames.rotations import widen
+from frames.rotations import as_float
 
 
 def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"]:
@@ -54,7 +54,7 @@ def gaussian_bulk_error(n: int, order: int) -> float:
 
 def _rescale(x: ArrayLike) -> Array:
     """x/‖x‖∞, whose squares cannot all underflow. An added ε would bias small vectors."""
-    x = widen(x)
+    x = as_float(x)
     if not x.ndim:
         raise ValueError("x must have shape [..., n], got a scalar")
     largest = jax.lax.stop_gradient(jnp.abs(x).max(-1, keepdims=True))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from frames import folding, measures, regularizer
 from frames.kinds import Frames, Kind
-from frames.rotations import rotate, sample, unrotate
+from frames.rotations import in_each_frame, sample
 from frames.tensors import TensorTrain
 
 
@@ -49,10 +49,7 @@ class FrameAverage(nn.Module):
             variable_axes={True: None},
             split_rngs={"params": False, True: True},
         )
-        outputs = over_frames(self.layer, rotate(frames, x))
-        if outputs.shape[1:] != x.shape:
-            raise ValueError(f"layer must keep the shape {x.shape}, but gave {outputs.shape[1:]}")
-        outputs = unrotate(frames, outputs)
+        outputs = in_each_frame(functools.partial(over_frames, self.layer), frames, x)
         return outputs if per_frame else outputs.mean(0)
 
     def penalty(

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from frames import coherence
 from frames.kinds import Frames
 from frames.regularizer import Spec, task_gradients
-from frames.rotations import rotate, unrotate, widen
+from frames.rotations import as_float, in_each_frame, rotate, unrotate
 
 
 def diagnostics(
@@ -28,7 +28,7 @@ def diagnostics(
     Top-b energy that is under the Gaussian value in the layer's own frames, but not in a fresh one,
     has only been fitted to those frames.
     """
-    x = widen(x)
+    x = as_float(x)
     n = x.shape[-1]
     b = spec.validation_top or spec.top or coherence.block_size(n, order)
     views, fresh = rotate(frames, x), frames.draw(key, n, 1)
@@ -45,7 +45,7 @@ def diagnostics(
         "bulk_error": coherence.bulk_error(x, order),
         "input_norm": jnp.linalg.norm(x, axis=-1),
         "input_peak": jnp.abs(x).max(-1),
-        "frame_variance": unrotate(frames, jax.vmap(f)(views)).var(0),
+        "frame_variance": in_each_frame(jax.vmap(f), frames, x).var(0),
     }
     return {name: value.mean() for name, value in values.items()}
 
@@ -54,7 +54,7 @@ def spike(
     key: PRNGKeyArray, x: Float[ArrayLike, "*batch n"], b: int, size: ArrayLike
 ) -> Float[Array, "*batch n"]:
     """Adds to each example a spike of norm size·‖x‖, on `b` random coordinates."""
-    x = widen(x)
+    x = as_float(x)
     if not 1 <= b <= x.shape[-1]:
         raise ValueError(f"b must be between 1 and the width of x, {x.shape[-1]}, got {b}")
     noise = jax.random.normal(key, x.shape)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from frames import coherence, schedule
 from frames.kinds import Frames
-from frames.rotations import rotate, unrotate, widen
+from frames.rotations import as_float, rotate, unrotate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ def penalty(
     """
     if spec.rotated and frames is None:
         raise ValueError("frames are needed to measure coherence inside them")
-    x, own, gradients = widen(batch), params.get("layer", {}) if params else {}, None
+    x, own, gradients = as_float(batch), params.get("layer", {}) if params else {}, None
     if spec.gradient_weight:
         if layer is None or frames is None or task_loss is None:
             raise ValueError("layer, frames and task_loss are needed for the gradient term")

@@ -22,7 +22,7 @@ def sample(key: PRNGKeyArray, n: int, count: int, *, kind: Kind = "hadamard") ->
 @jax.jit
 def rotate(frames: Frames, x: Float[ArrayLike, "*batch n"]) -> Float[Array, "count *batch n"]:
     """Rᵣx for each frame r, in at least float32."""
-    x, n = widen(x), frames.shape[1]
+    x, n = as_float(x), frames.shape[1]
     if x.shape[-1:] != (n,):
         raise ValueError(f"x must have shape [..., {n}], got {x.shape}")
     return (
@@ -35,7 +35,7 @@ def unrotate(
     frames: Frames, y: Float[ArrayLike, "count *batch n"]
 ) -> Float[Array, "count *batch n"]:
     """Rᵣᵀyᵣ for each frame r, in at least float32."""
-    y, (count, n) = widen(y), frames.shape
+    y, (count, n) = as_float(y), frames.shape
     if y.ndim < 2 or (y.shape[0], y.shape[-1]) != (count, n):
         raise ValueError(f"y must have shape [{count}, ..., {n}], got {y.shape}")
     return jax.lax.stop_gradient(frames).backward(y.reshape(count, -1, n)).reshape(y.shape)
@@ -45,12 +45,19 @@ def average(
     f: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
 ) -> Float[Array, "*batch n"]:
     """The mean over r of Rᵣᵀ f(Rᵣx), for an `f` that keeps the shape of `x`."""
+    return in_each_frame(jax.vmap(f), frames, x).mean(0)
+
+
+def in_each_frame(
+    mapped: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
+) -> Float[Array, "count *batch n"]:
+    """Rᵣᵀ f(Rᵣx) for each r, where `mapped` applies f to every frame's view at once."""
     views = rotate(frames, x)
-    if (outputs := jax.vmap(f)(views)).shape != views.shape:
+    if (outputs := mapped(views)).shape != views.shape:
         raise ValueError(f"f must keep the shape {views.shape[1:]}, but gave {outputs.shape[1:]}")
-    return unrotate(frames, outputs).mean(0)
+    return unrotate(frames, outputs)
 
 
-def widen(x: ArrayLike) -> Array:
+def as_float(x: ArrayLike) -> Array:
     x = jnp.asarray(x)
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))

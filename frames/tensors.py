@@ -33,9 +33,9 @@ def tensor_train(cores: Cores, x: Float[Array, "*batch inputs"]) -> Float[Array,
     rows = x.size // x.shape[-1]
     build = (rows + cores[-1].shape[0]) * math.prod(inputs) * math.prod(outputs)
     chain = rows * sum(
-        c.size * math.prod(outputs[:k] + inputs[k + 1 :]) for k, c in enumerate(cores)
+        c.size * math.prod(inputs[:k] + outputs[k + 1 :]) for k, c in enumerate(cores)
     )
-    if build < WIDE_PRODUCT_SPEED * chain:
+    if build < WIDE_PRODUCT_SPEED * chain or not rows:
         return x @ tensor_train_matrix(cores)
     widest = max(
         math.prod(inputs[:k] + outputs[k:]) * core.shape[0] for k, core in enumerate(cores)

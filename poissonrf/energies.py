@@ -81,7 +81,7 @@ def sampled_energy(
     rates, batch = as_rates(rates, kernel.atoms), kernel.batch_shape
     if not 1 <= size <= kernel.atoms:
         raise ValueError(f"size must be between 1 and the {kernel.atoms} atoms, got {size}")
-    chances = sampling.inclusion_probabilities(weights, kernel.atoms, size)
+    chances = sampling.inclusion_probabilities(weights, kernel.atoms, size).astype(rates.dtype)
 
     def estimate(example: Kernel, chances: Array, index: Array) -> Array:
         atoms = sampling.systematic(jax.random.fold_in(key, index), chances, size)

@@ -60,7 +60,7 @@ class Kernel(flax.struct.PyTreeNode):
         """Σ_{k≠r} Kᵣₖ^power·weightsₖ for each r, at order 2."""
 
     def variance(self) -> Float[Array, "*batch"]:
-        return 2 * self.row_sums(2, jnp.ones(self.atoms)).sum(-1)
+        return 2 * self.row_sums(2, jnp.ones(self.atoms, self.values.dtype)).sum(-1)
 
     def energy(self, xi: Noise, rates: Array) -> Float[Array, "*batch"]:
         """A few examples at a time, and again for the gradient, since each has F·m slopes."""
@@ -110,7 +110,9 @@ class Product(Kernel):
     def variance(self) -> Array:
         if self.order == 2:
             return super().variance()
-        sums = product.features(self.values**2, jnp.ones((1, self.atoms)), self.order)
+        sums = product.features(
+            self.values**2, jnp.ones((1, self.atoms), self.values.dtype), self.order
+        )
         return math.factorial(self.order) * sums[..., 0]
 
     def energy(self, xi: Noise, rates: Array) -> Array:

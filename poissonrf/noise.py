@@ -67,7 +67,7 @@ def project(
         return jnp.einsum("...m,fm->...f", a, xi**power, precision="highest")
     idle = jnp.asarray(xi.idle) ** power
     jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns(a, xi.atoms)
-    sums = sum_by_feature(jumps, xi).T.reshape(*a.shape[:-1], -1)
+    sums = sum_by_feature(jumps, xi).T.reshape(*a.shape[:-1], len(xi.xi))
     return sums + (a * like(idle, a)).sum(-1, keepdims=True)
 
 

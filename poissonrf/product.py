@@ -65,7 +65,7 @@ def _sparse_features(a: Coefficients, xi: Sparse) -> Array:
         idle_own + sum_by_feature(jnp.where(is_own, active * (values - idle), 0), xi),
         sum_by_feature(active * (xi.values[:, None] - values), xi),
     )
-    return features.T.reshape(*a.shape[:-1], -1)
+    return features.T.reshape(*a.shape[:-1], len(xi.xi))
 
 
 def _combine(total: Array, squares: Array, own: Array, jump: Array) -> Array:

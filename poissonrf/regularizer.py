@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from poissonrf import chaos, energies
@@ -16,7 +17,7 @@ from poissonrf.kernels import Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike
 
 EPS = 1e-8
-Energy = Literal["exact", "expected", "sampled", "moment"]
+Energy = Literal["exact", "expected", "sampled", "moment", "none"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class Spec:
 
     Attributes:
         energy: "exact" sums over all atoms at the frozen counts, "sampled" estimates that sum, and
-            "expected" is its mean over the counts. The control "moment" puts F⁴ in its place.
+            "expected" is its mean over the counts. The controls "moment" and "none" put F⁴ or 0
+            in its place.
         normalize: scale each example to Var F = 1, and penalise E₄ itself. Otherwise the penalty is
             E₄/(stop_gradient(V)² + ε) + β(V − 1)², with V the minibatch variance of the features.
         samples: the atoms drawn for each example, when sampled.
@@ -80,7 +82,7 @@ def penalty(
     *,
     xi: NoiseLike,
     rates: Float[ArrayLike, " atoms"],
-    kernel: nn.Module,
+    kernel: nn.Module | None = None,
     key: PRNGKeyArray | None = None,
     state: None = None,
     axis_name: Hashable | None = None,
@@ -93,7 +95,7 @@ def penalty(
         spec: the form of the penalty.
         xi: the layer's centred counts.
         rates: λ, the atoms' rates.
-        kernel: the layer's kernel module.
+        kernel: the layer's kernel module. Without one, `batch` is the coefficients a themselves.
         key: draws the sampled atoms. Give every device the same one.
         state: unused.
         axis_name: the mapped axis over which the batch is split, if any.
@@ -105,7 +107,9 @@ def penalty(
     def mean(x: Array) -> Array:
         return x.mean() if axis_name is None else jax.lax.pmean(x.mean(), axis_name)
 
-    outputs: Any = kernel.apply({"params": params.get("kernel", {})}, batch)
+    if kernel is None and params:
+        raise ValueError("kernel is needed to turn params and batch into coefficients")
+    outputs: Any = kernel.apply({"params": params.get("kernel", {})}, batch) if kernel else batch
     a = spec.scale(outputs)
     if spec.energy == "exact":
         energy = mean(energies.energy(a, xi, rates))
@@ -113,6 +117,8 @@ def penalty(
         energy = mean(energies.expected_energy(a, rates))
     elif spec.energy == "moment":
         energy = mean(chaos.features(a, xi) ** 4)
+    elif spec.energy == "none":
+        energy = mean(jnp.zeros_like(a.values))
     elif key is None:
         raise ValueError("key is needed to sample atoms")
     elif spec.samples > a.atoms:

@@ -13,7 +13,7 @@ from reglab import hosts
 from reglab.digest import sha256
 from reglab.errors import RunError, UsageError
 
-FORMAT = 1
+FORMAT = 2
 KEEP = 2
 OVERHEAD = 2**20  # bytes, for the metadata
 
@@ -85,6 +85,10 @@ def _read(path: Path, step: int) -> Checkpoint:
         raise ValueError("its record does not match its checksum")
     if record["format"] > FORMAT:
         raise UsageError(f"{path} was written by a newer reglab; upgrade to open it")
+    if record["format"] < FORMAT:
+        raise UsageError(
+            f"{path} is from before the first release, whose frames differ; train again"
+        )
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
         arrays = reader.restore(path / "arrays")
     if sha256(arrays) != record["arrays_sha256"]:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import jax
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from reglab.blocks import AnyBlock, Projection, Prunable
+from reglab.blocks import AnyBlock, Projection, prunable
 from reglab.data import DataConfig, Dataset
 from reglab.data.tasks import Regression
 from reglab.errors import UsageError
@@ -52,8 +52,7 @@ class Config(Section):
         """The model for this data, once the settings are known to suit it and the devices."""
         if self.batch_size % (count := jax.device_count()):
             raise UsageError(f"batch_size {self.batch_size} does not divide among {count} devices")
-        prunes = any(isinstance(block, Prunable) and block.prune for block in self.model)
-        if prunes and not len(dataset.splits["validation"]):
+        if self.prunes and not len(dataset.splits["validation"]):
             raise UsageError("prune chooses its terms on validation data, so raise data.validation")
         if self.lasso and not isinstance(dataset.task, Regression):
             raise UsageError(f"lasso needs regression data, but this is {dataset.task}")
@@ -63,6 +62,10 @@ class Config(Section):
         """This config, with its schedule ending at `steps` unless it has an end of its own."""
         optimizer = self.optimizer.model_copy(update={"horizon": self.optimizer.horizon or steps})
         return self.model_copy(update={"optimizer": optimizer})
+
+    @property
+    def prunes(self) -> bool:
+        return bool(prunable(self.model))
 
     @property
     def settling_steps(self) -> int:

@@ -1,6 +1,7 @@
 """Reads a config from YAML, its bases and the command line's overrides, and writes one back."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,7 +50,10 @@ def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     if "data.name" in changes:  # or the old path would win over the name just given
         changes = {"data.path": None, **changes}
     for key, value in changes.items():
-        tree = _replace(tree, key.split("."), value, key)
+        # Inside an arm or a point of a sweep, the rest is itself a dotted key.
+        inner = re.fullmatch(r"(arms\.[^.]+\.(?:set|grid)|sweep\.[^.]+)\.(.+)", key)
+        parts = [*inner[1].split("."), inner[2]] if inner else key.split(".")
+        tree = _replace(tree, parts, value, key)
     return tree
 
 

@@ -81,7 +81,11 @@ class Run:
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> dict[str, float]:
         """The mean `loss`, and `accuracy` or `mse`."""
-        outputs, targets = self.outputs(x), self.task.encode(np.asarray(y))
+        return self.score(self.outputs(x), y)
+
+    def score(self, outputs: np.ndarray, y: ArrayLike) -> dict[str, float]:
+        """The same, from the result of `outputs`."""
+        targets = self.task.encode(np.asarray(y))
         if len(targets) != len(outputs):
             raise ValueError(f"x has {len(outputs)} examples, but y has {len(targets)}")
         scores = jax.device_get(jax.jit(self.task.scores)(outputs, targets))

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array
 
 from reglab import hosts
-from reglab.blocks import Prunable
+from reglab.blocks import Prunable, prunable
 from reglab.data import Dataset, Examples
 from reglab.data.tasks import Task
 from reglab.evaluation import evenly_spaced
@@ -17,18 +17,13 @@ from reglab.model import Model, Variables
 MAX_EXAMPLES = 16_384  # from each split, since a refit sees all of them at every iteration
 
 
-def prunable(model: Model) -> dict[int, Prunable]:
-    blocks = enumerate(model.blocks)
-    return {i: block for i, block in blocks if isinstance(block, Prunable) and block.prune}
-
-
 def prune(
     model: Model, variables: Variables, dataset: Dataset, examples: Examples
 ) -> tuple[Variables, dict[str, Any]]:
     """The pruned variables, and a record for each pruned block."""
     rows = [evenly_spaced(dataset.splits[split], MAX_EXAMPLES) for split in ("train", "validation")]
     records: dict[str, Any] = {}
-    for index, block in prunable(model).items():
+    for index, block in prunable(model.blocks).items():
         train, validation = (_inputs(model, variables, index, examples, sample) for sample in rows)
         loss = jax.tree_util.Partial(_loss_after(index), model, variables, examples.task)
         record = block.fit_pruned(model.bind(variables, index), train, validation, loss)

@@ -48,6 +48,8 @@ def from_presets(presets: Mapping[str, Any]) -> pydantic.BeforeValidator:
             return value
         given = options.model_validate({"preset": value} if isinstance(value, str) else value)
         changes = given.model_dump(exclude_unset=True)
+        if changes.keys() == fields.keys():  # as in a run's config.yaml
+            raise ValueError("every option is set, so preset does nothing; write penalty=PRESET")
         return dataclasses.replace(presets[changes.pop("preset", "default")], **changes)
 
     return pydantic.BeforeValidator(read)

@@ -26,10 +26,11 @@ def evaluate(folder: str, overrides: Sequence[str], predictions: Path | None) ->
     if y is None and not predictions:
         raise UsageError(f"{name} has no y_test to score against; add --predictions FILE")
     try:
-        for score, value in run.evaluate(x, y).items() if y is not None else ():
+        outputs = run.outputs(x)
+        for score, value in run.score(outputs, y).items() if y is not None else ():
             print(f"test_{score} {value:.6g}")
         if predictions:
-            _write(predictions, run.predict(x))
+            _write(predictions, run.task.decode(outputs))
             print(f"Wrote {predictions}")
     except (ValueError, OSError) as error:
         raise UsageError(f"{name}: {error}") from error

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from reglab import pruning
+from reglab.blocks import prunable
 from reglab.digest import sha256
 from reglab.evaluation import Evaluator
 from reglab.metrics import Row
@@ -30,7 +31,7 @@ def conclude(
     scores = {name: value for name, value in known.items() if name.startswith("validation_")}
     scores = (scores or evaluator.evaluate(trained, "validation")) | evaluator.closing(trained)
     pruned: dict[str, Any] = {}
-    if blocks := pruning.prunable(evaluator.model):
+    if blocks := prunable(config.model):
         pruned = {f"unpruned_{name}": value for name, value in scores.items()}
         variables, records = pruning.prune(
             evaluator.model, trained, workdir.data, evaluator.examples

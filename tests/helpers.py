@@ -6,6 +6,7 @@ import re
 import tarfile
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 
@@ -56,7 +57,7 @@ def assert_matches(fast, reference, *args, tolerance=1e-4, floor=0.0):
 
 
 def assert_finite(tree):
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+    chex.assert_tree_all_finite(tree)
 
 
 def images(rng, count, shape):

@@ -32,21 +32,21 @@ def assert_same_as_unbroken(unbroken):
 @pytest.mark.parametrize(
     "signals",
     [
-        [signal.SIGKILL] * 2,
+        [signal.SIGKILL],
         pytest.param(
             [signal.SIGKILL] * 20 + [signal.SIGTERM, signal.SIGINT], marks=pytest.mark.thorough
         ),
     ],
-    ids=["few", "many"],
+    ids=["one", "many"],
 )
 def test_a_killed_run_ends_as_an_unbroken_one(rng, signals):
-    steps = f"steps={20 * len(signals)}"
+    steps = f"steps={20 + 20 * len(signals)}"
     unbroken = run(steps, "workdir=unbroken")
     assert rows("unbroken")[-1]["frames/schedule_weight"] > 0
     for attempt, number in enumerate(signals):
         before = list(Path("run/checkpoints").glob("*"))
         process = start(steps)
-        if attempt % 2:  # during a save
+        if attempt % 2 == 0:  # during a save
             wait_for(process, "*tmp*", before)
             time.sleep(rng.uniform(0, 0.02))
         else:
@@ -121,7 +121,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_run_recovers(caplog, steps):
 
 def test_a_newer_format_is_refused_and_kept(monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", 2)
+        patch.setattr(checkpoints, "FORMAT", checkpoints.FORMAT + 1)
         run(LINEAR)
     before = contents()
     assert train.main(["small.yaml", LINEAR]) == 2

@@ -11,7 +11,7 @@ from helpers import assert_close, assert_finite, assert_matches
 import frames
 
 KEY = jax.random.key(0)
-KINDS = ["hadamard", "haar", "permutation"]
+KINDS = ["hadamard", "haar", "permutation", "identity"]
 
 
 def matrices(rotations, n):
@@ -29,7 +29,7 @@ def naive_contraction(params, x):
     return jnp.einsum("ijl,...j,...l->...i", tensor, x, x) / n + params["bias"]
 
 
-@pytest.mark.parametrize("n", [1, 2, 12, 97, 256, 784, 1031])
+@pytest.mark.parametrize("n", [1, 2, 12, 97, 256, 784, 1031, 1200])
 def test_frames_are_orthogonal_and_spread_a_spike(n):
     rotations = frames.sample(KEY, n, 2)
     r = matrices(rotations, n)
@@ -46,7 +46,7 @@ def test_average_matches_the_formula(rng, kind):
     rotations = frames.sample(KEY, 72, 3, kind=kind)
     r = matrices(rotations, 72)
     assert_close(r @ r.mT, np.stack([np.eye(72)] * 3), 1e-5)
-    assert (np.count_nonzero(r) == 3 * 72) == (kind == "permutation")
+    assert (np.count_nonzero(r) == 3 * 72) == (kind in ("permutation", "identity"))
     assert_matches(
         lambda w, x: frames.average(lambda v: jnp.tanh(v @ w), rotations, x),
         lambda w, x: sum(jnp.tanh(x @ m.T @ w) @ m for m in r) / 3,
@@ -55,15 +55,18 @@ def test_average_matches_the_formula(rng, kind):
     )
 
 
-@pytest.mark.parametrize("speed", [0, 1e9], ids=["core by core", "whole matrix"])
-def test_tensor_train_matches_the_formula(rng, monkeypatch, speed):
+@pytest.mark.parametrize(
+    "speed, cached", [(0, 1e9), (0, 1), (1e9, 1)], ids=["core by core", "in chunks", "whole matrix"]
+)
+def test_tensor_train_matches_the_formula(rng, monkeypatch, speed, cached):
     monkeypatch.setattr(frames.tensors, "WIDE_PRODUCT_SPEED", speed)
-    layer, x = frames.TensorTrain(features=12, rank=3, cores=3), rng.normal(size=(5, 30))
+    monkeypatch.setattr(frames.tensors, "CACHED", cached)
+    layer, x = frames.TensorTrain(features=12, rank=3, cores=3), rng.normal(size=(19, 30))
 
     def reference(p, x):
         cores = [p[f"core_{k}"] for k in range(3)]
-        y = jnp.einsum("bijk,ailr,rjms,sknz->blmn", x.reshape(5, 3, 2, 5), *cores)
-        return y.reshape(5, 12) + p["bias"]
+        y = jnp.einsum("bijk,ailr,rjms,sknz->blmn", x.reshape(19, 3, 2, 5), *cores)
+        return y.reshape(19, 12) + p["bias"]
 
     params = jax.jit(layer.init)(KEY, x)["params"]
     assert_matches(lambda p, x: layer.apply({"params": p}, x), reference, params, x)
@@ -247,7 +250,7 @@ def test_diagnostics_tell_a_spike_from_its_rotations():
 
 
 def test_spikes_have_the_size_and_width_asked_for(rng):
-    x = rng.normal(size=(5, 30)).astype(np.float32)
+    x = rng.normal(size=(19, 30)).astype(np.float32)
     added = frames.spike(KEY, x, 4, 2.0) - x
     assert (np.count_nonzero(added, 1) == 4).all()
     assert_close(np.linalg.norm(added, axis=1), 2 * np.linalg.norm(x, axis=1))

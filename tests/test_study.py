@@ -116,10 +116,29 @@ def test_the_choice_ignores_test_scores_and_a_sweep_shares_equal_runs():
     study.run(study.load(configfile.read("study.yaml", arguments)), fake, [])
     choices = {name: list(setting.values()) for name, setting in results()["settings"].items()}
     assert choices == {
+        "a": [1], "b": [3], "c": [],
         "a@one": [1], "b@one": [3], "c@one": [], "a@two": [2], "b@two": [1], "c@two": [],
     }  # fmt: skip
     assert results()["arms"]["b@one"]["test_loss"] == [3, 3]
     assert len(calls) == 2 * (2 * 3 + 1)
+
+
+@pytest.mark.parametrize(
+    "override", ["set={optimizer: {lr: 5}}", "set.optimizer.lr=5", "grid.optimizer.lr=[5]"]
+)
+def test_an_arm_changes_only_the_keys_that_it_names(override):
+    plan = study.load(configfile.read("study.yaml", [f"arms.heavy.{override}"]))
+    assert plan.entries["heavy"].configs[0].optimizer == plan.base.optimizer.model_copy(
+        update={"lr": 5}
+    )
+
+
+def test_a_preset_is_refused_where_every_option_would_override_it(capsys):
+    Path("full.yaml").write_text(
+        configfile.dump(configfile.load("base.yaml").model_dump(mode="json"))
+    )
+    assert train.main(["full.yaml", "model.0.penalty.preset=specified"]) == 2
+    assert "write penalty=PRESET" in capsys.readouterr().err
 
 
 def test_lasso_is_scikit_learns_on_the_layers_monomials():
@@ -174,6 +193,8 @@ def test_a_shipped_study_has_both_forms_and_a_report_with_its_criteria(name):
     plan = study.load(configfile.read(name))
     assert {"specified", "recommended"} <= {entry.arm for entry in plan.entries.values()}
     assert len(plan.seeds) >= 5
+    Path("again.yaml").write_text(configfile.dump(plan.tree), "utf-8")
+    assert study.load(configfile.read("again.yaml")).entries == plan.entries
     report = PAGES[f"{name}/report.md"].replace("\\", "")
     assert all(criterion.claim in report for criterion in plan.study.criteria)
 

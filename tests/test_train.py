@@ -86,6 +86,7 @@ def test_the_other_blocks_train_and_a_classifier_is_pruned_and_spiked():
         assert summary[f"test_spike/{place}/9/loss"] > 1.1 * summary["test_loss"]
 
 
+@pytest.mark.thorough
 def test_the_cifar_config_runs_on_an_archive(rng):
     Path("cifar.tar.gz").write_bytes(cifar_archive(rng)[1])
     run("data.path=cifar.tar.gz", "steps=20", "log_every=10", "batch_size=16", config="cifar10")

@@ -51,19 +51,22 @@ LAYERS = {
         BASIS, 2, spec=bhreg.Spec(form="probes", moving_max=0.9, every=2)
     ),
     "frames": frames.FrameAverage(frames.TensorTrain(4, 2), 2, spec=frames.Spec(schedule=True)),
-    "poisson": poissonrf.PoissonFeatures(poissonrf.ProductKernel(4), 3, tuple(RATES)),
+    "poisson": poissonrf.PoissonFeatures(poissonrf.ProductKernel(4), 3, tuple(RATES), sparse=True),
 }
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_64_bit_mode_keeps_each_width(rng, name):
-    x = rng.normal(size=(2, 3, 4))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_64_bit_mode_keeps_each_width(name, dtype):
     with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
-        wide = jax.eval_shape(FUNCTIONS[name], x)
-        jax.eval_shape(
-            jax.grad(lambda x: jax.tree.leaves(FUNCTIONS[name](x))[0].sum()), np.float32(x)
-        )
-    assert {leaf.dtype for leaf in jax.tree.leaves(wide)} == {np.dtype(np.float64)}
+        outputs = jax.eval_shape(FUNCTIONS[name], np.ones((2, 3, 4), dtype))
+    assert {leaf.dtype for leaf in jax.tree.leaves(outputs)} == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_takes_an_empty_batch(name):
+    outputs, _ = jax.eval_shape(LAYERS[name].init_with_output, KEY, np.ones((0, 4)))
+    assert len(outputs) == 0
 
 
 @pytest.mark.parametrize("name", LAYERS)

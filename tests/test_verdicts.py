@@ -50,7 +50,9 @@ def verdict(arm, control, **keys):
         (SEEDS * 1.5 + NOISE, {"above": "control", "factor": 2}, "not met"),
         (NOISE, {"below": 1.0}, "met"),
         (NOISE, {"above": 1.0}, "not met"),
-        (SEEDS - 1, {"worst": True}, "met"),
+        (NOISE, {"worst": True}, "met"),
+        (SEEDS + 100, {"worst": True}, "not met"),
+        (np.r_[0, SEEDS[1:] / 9], {"factor": 1}, "inconclusive"),
         (np.r_[SEEDS[:5] - 9, 61], {}, "met"),
         (np.r_[SEEDS[:5] - 9, 61], {"worst": True}, "inconclusive"),
     ],
@@ -67,6 +69,13 @@ def test_no_effect_is_called_one_as_rarely_as_the_interval_promises(rng):
     assert 30 < counts["not met"] < 70
     found = verdicts.compare(comparison, *draws[0]).interval
     assert found[1:] == pytest.approx(scipy.stats.ttest_rel(*draws[0]).confidence_interval())
+
+
+def test_the_worst_seed_is_rarely_called_better_by_chance(rng, monkeypatch):
+    monkeypatch.setattr(verdicts, "SWAPS", 500)
+    comparison = Comparison(metric="x", arm="arm", below="control", worst=True)
+    found = [verdicts.compare(comparison, *pair).verdict for pair in rng.normal(size=(200, 2, 8))]
+    assert found.count("met") <= 8  # resampling the pairs gives about 20
 
 
 def test_too_few_seeds_and_diverged_runs_never_flatter_an_arm():

@@ -22,11 +22,11 @@ arms:
   l2_refit:
     unpruned: l2
     set: {model.0.penalty.form: l2}
-    grid: {model.0.weight: [0.0003, 0.003, 0.01, 0.03, 0.1]}
+    grid: {model.0.weight: [0.006, 0.014, 0.03, 0.07, 0.16]}
   lp_refit:
     unpruned: lp
     set: {model.0.penalty.form: lp}
-    grid: {model.0.weight: [0.0003, 0.003, 0.01, 0.03, 0.1]}
+    grid: {model.0.weight: [0.006, 0.014, 0.03, 0.07, 0.16]}
   l1_refit:
     unpruned: l1
     set: {model.0.penalty.form: l1}
@@ -37,7 +37,8 @@ arms:
     grid: {lasso: [0.0015, 0.003, 0.006, 0.012, 0.024]}
   specified_refit:
     unpruned: specified
-    set: {model.0.penalty.preset: specified}
+    # Its gradient is noisy, and it validates better at this rate than at 0.01 or 0.03.
+    set: {model.0.penalty.preset: specified, optimizer.lr: 0.003}
     grid: {model.0.weight: [0.5, 1, 2, 4, 8]}
   recommended:
     unpruned: recommended_unpruned
@@ -69,6 +70,7 @@ criteria:
 
 metrics:
   - test_mse
+  - pruned_parameters
   - train_mse
   - bh/fresh_response
   - bh/sup_lower

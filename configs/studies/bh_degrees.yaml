@@ -5,6 +5,8 @@ data:
   teacher: {variables: 6}
 arms:
   l1_refit: null  # the same objective as lasso
+  specified_refit:  # Khat is larger at support 3, and the softplus about 30 times flatter
+    grid: {model.0.weight: [0.7, 2.5, 10, 35, 120]}
 
 sweep:
   m8_M2: {}

@@ -1,13 +1,13 @@
 # How the specified Bohnenblust-Hille penalty depends on its multiplier q and its R probes
 base: bh.yaml
 seeds: 5
-# An arm that replaces the whole penalty undoes the sweep, so its runs are made once.
+# The arms that draw no probes undo the sweep, so their runs are made once.
 arms:
   none_refit: null
   lp_refit: null
   l1_refit: null
   l2_refit:
-    set: {model.0.penalty: {form: l2}}
+    set: {model.0.penalty: {probes: 64, safety: 1}}
   specified_refit:
     grid: {model.0.weight: [1, 3, 10, 30, 100]}
   recommended:

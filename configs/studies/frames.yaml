@@ -1,5 +1,5 @@
 # Do frames and the coherence penalty help a tensorized MLP on MNIST?
-seeds: 5
+seeds: 6  # the fewest that can show a better worst seed
 tuning_seeds: 2
 steps: 2000
 log_every: 500
@@ -23,10 +23,10 @@ arms:
     grid: {optimizer.weight_decay: [0.03, 0.1, 0.3]}
   clip:
     set: *plain
-    grid: &clips {model.2.clip: [1, 2, 4]}
-  clip_and_decay:
-    set: {<<: *plain, optimizer.weight_decay: 0.1}
-    grid: *clips
+    grid: {model.2.clip: [1, 2, 4]}
+  clip_and_decay:  # the recommended arm without its frames and its penalty
+    set: {<<: *plain, model.2.clip: 1, optimizer.weight_decay: 0.1}
+    grid: *rates
   frames_only:
     set: {model.2.penalty: null}
     grid: *rates
@@ -39,14 +39,10 @@ arms:
   specified_b64:
     set: {model.2.penalty.preset: specified, model.2.penalty.top: 64}
     grid: *weights
-  recommended_b4:
-    set: {model.2.clip: 1, optimizer.weight_decay: 0.1, model.2.penalty.top: 4}
+  default_penalty:
     grid: *weights
   recommended:
     set: {model.2.clip: 1, optimizer.weight_decay: 0.1}
-    grid: *weights
-  recommended_b64:
-    set: {model.2.clip: 1, optimizer.weight_decay: 0.1, model.2.penalty.top: 64}
     grid: *weights
 
 criteria:
@@ -79,6 +75,8 @@ criteria:
       - {metric: test_accuracy, arm: recommended, above: clip_and_decay}
       - {metric: test_spike/activations/1/accuracy, arm: recommended, above: clip_and_decay}
       - {metric: test_spike/weights/1/accuracy, arm: recommended, above: clip_and_decay}
+  - claim: It halves their top-b energy
+    all: [{metric: test_frames/top_energy, arm: recommended, below: clip_and_decay, factor: 0.5}]
   - claim: It has a lower 99th percentile of the gradient norm than they do
     all: [{metric: grad_norm_p99, arm: recommended, below: clip_and_decay, factor: 1}]
 

@@ -28,24 +28,31 @@ arms:
   gaussian_order2:
     set: {model.0.noise: gaussian, model.0.active: 32, model.0.penalty: null}
     grid: *rates
-  unscaled:  # the layer of the specified form
-    set: {model.0.penalty: {normalize: false, energy: expected}, model.0.weight: 0, optimizer.lr: 3e-4}
+  unscaled:  # the layer of the specified form; at weight 0 it still measures its variance
+    set: {model.0.penalty: {normalize: false, energy: none}, model.0.weight: 0, optimizer.lr: 3e-4}
+  variance_only:  # the specified penalty without its add-one term
+    set: {model.0.penalty: {normalize: false, energy: none}, optimizer.lr: 3e-4}
+    grid: &small {model.0.weight: [3e-6, 3e-5, 3e-4]}
   specified:
     set: {model.0.penalty: specified, optimizer.lr: 3e-4}
-    grid: {model.0.weight: [3e-6, 3e-5, 3e-4]}
+    grid: *small
   no_penalty:  # the layer of the recommended form, with Var F = 1 for each example
     set: {model.0.penalty: null}
   fourth_moment:
     set: {model.0.penalty.energy: moment}
-    grid: &weights {model.0.weight: [3e-4, 2e-3, 0.01]}
+    grid: &weights {model.0.weight: [0.001, 0.01, 0.1]}
   recommended:
     grid: *weights
 
 criteria:
-  - claim: As specified, the penalty raises accuracy or lowers the gradient norm's variance
+  - claim: As specified, its two terms together raise accuracy or lower the gradient norm's variance
     any:
       - {metric: test_accuracy, arm: specified, above: unscaled}
       - {metric: grad_norm_variance, arm: specified, below: unscaled, factor: 1}
+  - claim: As specified, the add-one term does either, beyond what the variance term does
+    any:
+      - {metric: test_accuracy, arm: specified, above: variance_only}
+      - {metric: grad_norm_variance, arm: specified, below: variance_only, factor: 1}
     otherwise: Discard it here.
   - claim: As specified, it does either better than scaling each example with no penalty
     any:
@@ -75,4 +82,4 @@ metrics:
   - grad_norm_variance
   - test_poisson/kurtosis
   - test_poisson/wasserstein
-  - step_ms
+  - test_gaussian/kurtosis

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reglab.blocks.base import Block, Penalized, Projection, Prunable
+from reglab.blocks.base import Block, Penalized, Projection, Prunable, prunable
 from reglab.blocks.framed import Frames, Tensor
 from reglab.blocks.plain import Dense, Norm
 from reglab.blocks.poisson import Gaussian, Poisson
@@ -14,4 +14,4 @@ AnyBlock = Annotated[
     Dense | Norm | Tensor | Frames | Polynomial | Poisson | Gaussian, Field(discriminator="type")
 ]
 
-__all__ = ["AnyBlock", "Block", "Penalized", "Projection", "Prunable"]
+__all__ = ["AnyBlock", "Block", "Penalized", "Projection", "Prunable", "prunable"]

@@ -1,7 +1,7 @@
 """What the trainer asks of a block. `layer` is always bound to its variables."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
@@ -53,7 +53,7 @@ class Projection(Block):
 
 
 class Penalized(Block):
-    """A block whose layer has a `penalty` method."""
+    """A block whose layer has the methods `penalty` and `diagnostics`."""
 
     weight: NonNegativeFloat
     penalty: Any
@@ -62,6 +62,11 @@ class Penalized(Block):
         self, layer: Any, x: Array, *, task_loss: TaskLoss, **keywords: Any
     ) -> tuple[Array, Any]:
         return layer.penalty(x, **keywords)
+
+    def diagnose(
+        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
+    ) -> dict[str, Array]:
+        return layer.diagnostics(x, key)
 
 
 class Prunable(Block):
@@ -76,3 +81,10 @@ class Prunable(Block):
     @abc.abstractmethod
     def pruned_params(self, layer: Any, record: dict[str, Any]) -> Any:
         """The layer's parameters, with zeros for what was cut."""
+
+
+def prunable(blocks: Sequence[Block]) -> dict[int, Prunable]:
+    """Those whose `prune` is set, by position."""
+    return {
+        i: block for i, block in enumerate(blocks) if isinstance(block, Prunable) and block.prune
+    }

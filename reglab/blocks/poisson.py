@@ -46,11 +46,6 @@ class Poisson(Penalized, Projection):
             self._kernel(), features, self._rates(), self.noise, self.sparse, spec
         )
 
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        return layer.diagnostics(x, key)
-
     def _kernel(self) -> nn.Module:
         if self.kernel == "product":
             return poissonrf.ProductKernel(self.atoms, self.order)

@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 import bhreg
-from reglab.blocks.base import Penalized, Projection, Prunable, TaskLoss
+from reglab.blocks.base import Penalized, Projection, Prunable
 from reglab.schema import from_presets
 
 
@@ -37,11 +37,6 @@ class Polynomial(Penalized, Prunable, Projection):
             )
         spec = self.penalty or bhreg.Spec()
         return bhreg.Polynomial(basis, self.features or targets, self.normalize, spec)
-
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        return layer.diagnostics(key)
 
     def closing_audit(self, layer: Any, key: PRNGKeyArray) -> dict[str, Array]:
         if self.audit is None:

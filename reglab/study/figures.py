@@ -1,7 +1,7 @@
 """Draws a study's figures."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reglab.study.plan import Plan
-from reglab.study.results import Result
+from reglab.study.results import Results
 from reglab.study.verdicts import half_width
 
-Results = Mapping[str, Result]
 Curves = dict[str, tuple[Any, np.ndarray]]  # for each arm: x, and y with a column for each seed
 STYLE: Any = {"font.size": 9, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}
 MARKERS = "osD^vP*"

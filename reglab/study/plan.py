@@ -4,9 +4,9 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from reglab import configfile
-from reglab.blocks import Prunable
 from reglab.config import Config
 from reglab.errors import UsageError, suggest
 from reglab.hosts import HostsConfig
@@ -40,6 +40,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    tree: configfile.Tree
     study: StudyConfig
     base: Config
     seeds: tuple[int, ...]
@@ -72,13 +73,13 @@ def load(tree: configfile.Tree) -> Plan:
     if isinstance(arms := own["arms"], dict):  # null takes out an arm of the base
         own["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
     study = configfile.validate(StudyConfig, own)
-    tree = {key: value for key, value in tree.items() if key not in own}
-    base, seeds = configfile.validate(Config, tree), study.seeds
+    run_keys = {key: value for key, value in tree.items() if key not in own}
+    base, seeds = configfile.validate(Config, run_keys), study.seeds
     if isinstance(seeds, int):
         seeds = tuple((base.seed + offset) % 2**32 for offset in range(seeds))
     _check_grids(study, len(seeds))
-    entries = {entry.name: entry for entry in _entries(study, tree)}
-    plan = Plan(study, base, seeds, entries)
+    entries = {entry.name: entry for entry in _entries(study, run_keys)}
+    plan = Plan(tree, study, base, seeds, entries)
     for comparison in plan.comparisons():
         for name in (comparison.arm, comparison.against):
             if isinstance(name, str) and at_point(name, plan.points[0]) not in entries:
@@ -106,9 +107,7 @@ def _entries(study: StudyConfig, tree: configfile.Tree) -> Iterator[Entry]:
             settings, source = arm.settings(), f"arm {at_point(name, point)}"
             configs = [_config(tree, source, swept, arm.set, setting) for setting in settings]
             if arm.unpruned:
-                if not all(
-                    any(isinstance(b, Prunable) and b.prune for b in c.model) for c in configs
-                ):
+                if not all(config.prunes for config in configs):
                     raise UsageError(f"{source} has an unpruned name, but no block with prune")
                 yield Entry(arm.unpruned, point, name, settings, configs)
             yield Entry(name, point, name, settings, configs)
@@ -119,7 +118,16 @@ def _config(tree: configfile.Tree, source: str, *layers: Changes) -> Config:
         if shared := {key.split(".")[0] for key in changes} & {"seed", "workdir", "hosts"}:
             raise UsageError(f"{source} sets {shared.pop()}, which belongs to the whole study")
         try:
-            tree = configfile.assign(tree, changes)
+            tree = configfile.assign(tree, dict(_dotted(changes)))
         except UsageError as error:
             raise UsageError(f"in {source}: {error}") from error
     return configfile.validate(Config, tree, source)
+
+
+def _dotted(changes: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A mapping merges key by key, as with a base. One that names a type is a whole new block."""
+    for key, value in changes.items():
+        if isinstance(value, dict) and value and "type" not in value:
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +11,9 @@ import numpy as np
 from reglab import cli, folders
 from reglab.study import figures, verdicts
 from reglab.study.plan import Plan, at_point, describe
-from reglab.study.results import Result, is_higher_better
+from reglab.study.results import Result, Results
 from reglab.study.verdicts import Finding, Judgement
 from reglab.summary import versions
-
-Results = Mapping[str, Result]
 
 
 def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
@@ -41,7 +39,7 @@ def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
         "where it needs to be, and not met if none of it is.",
         _evidence(judgements),
         "## Tuning",
-        f"Each setting was chosen by its mean {text(plan.study.select)} on the first "
+        f"Each setting was chosen by its mean {text(plan.study.select)} on "
         f"{len(plan.tuning_seeds)} of the {len(plan.seeds)} seeds.",
         _tuning(results),
         "## Command",
@@ -66,30 +64,26 @@ def _line(judgement: Judgement) -> str:
 
 
 def _arms(results: Results, metrics: list[str]) -> str:
-    def row(name: str, result: Result) -> Iterator[str]:
-        yield text(name)
-        for metric, scale, style in [
-            ("parameters", 1, ",.0f"),
-            ("step_flops", 1e-6, ",.1f"),
-            ("step_ms", 1, ".2f"),
-        ]:
-            values = _finite(result.values(metric))
-            yield format(scale * np.median(values), style) if len(values) else ""
-        for metric in metrics:
-            values = _finite(result.values(metric))
-            spread = f" ± {values.std(ddof=1):.2g}" if len(values) > 1 else ""
-            yield f"{values.mean():.4g}{spread}" if len(values) else ""
-        if len(values := _finite(result.values(headline))):
-            yield f"{values.min() if is_higher_better(headline) else values.max():.4g}"
-        else:
-            yield ""
-        yield f"{result.values('diverged').sum():.0f}"
+    def cell(result: Result, metric: str, describe: Callable[[np.ndarray], str]) -> str:
+        values = result.values(metric)
+        return describe(values[np.isfinite(values)]) if np.isfinite(values).any() else ""
 
-    headline = "test_loss"
-    names = ["Arm", "Parameters", "MFLOP a step", "ms a step", *map(text, metrics)]
-    return _table(
-        [*names, f"Worst {headline}", "Diverged"], (row(*item) for item in results.items())
+    def spread(values: np.ndarray) -> str:
+        return f"{values.mean():.4g}" + (f" ± {values.std(ddof=1):.2g}" if len(values) > 1 else "")
+
+    columns = [
+        ("Parameters", "parameters", lambda values: f"{np.median(values):,.0f}"),
+        ("MFLOP a step", "step_flops", lambda values: f"{np.median(values) / 1e6:,.1f}"),
+        ("ms a step", "step_ms", lambda values: f"{np.median(values):.2f}"),
+        *((text(metric), metric, spread) for metric in metrics if metric != "step_ms"),
+        ("Worst test_loss", "test_loss", lambda values: f"{values.max():.4g}"),
+        ("Diverged", "diverged", lambda values: f"{values.sum():.0f}"),
+    ]
+    rows = (
+        [text(name), *(cell(result, *column[1:]) for column in columns)]
+        for name, result in results.items()
     )
+    return _table(["Arm", *(column[0] for column in columns)], rows)
 
 
 def _evidence(judgements: list[Judgement]) -> str:
@@ -138,6 +132,13 @@ def _record(plan: Plan, results: Results, judgements: list[Judgement]) -> dict[s
     def columns(result: Result) -> dict[str, list[float | None]]:
         return {name: [t.metrics.get(name) for t in result.chosen()] for name in result.metrics()}
 
+    def limits(finding: Finding) -> list[float | None]:
+        return [x if np.isfinite(x) else None for x in finding.interval or ()]
+
+    # In a sweep, an arm's own name stands for it at the first point.
+    results = {r.entry.arm: r for r in results.values() if r.entry.point == plan.points[0]} | dict(
+        results
+    )
     return {
         "seeds": plan.seeds,
         "arms": {name: columns(result) for name, result in results.items()},
@@ -145,14 +146,10 @@ def _record(plan: Plan, results: Results, judgements: list[Judgement]) -> dict[s
         "runs": {name: [trial.folder for trial in r.chosen()] for name, r in results.items()},
         "criteria": [
             {"claim": j.criterion.claim, "point": j.point, "verdict": j.verdict}
-            | {"intervals": [finding.interval for finding in j.findings]}
+            | {"intervals": list(map(limits, j.findings))}
             for j in judgements
         ],
     }
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return values[np.isfinite(values)]
 
 
 def _table(heading: list[str], rows: Iterable[Iterable[str]]) -> str:

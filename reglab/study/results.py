@@ -1,6 +1,7 @@
 """An arm's runs, and the choice of its setting."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
@@ -43,7 +44,7 @@ class Result:
 
     def choose(self, metric: str, seeds: int) -> None:
         """Takes the best mean over the first `seeds`, among the settings that diverged least."""
-        costs = self.grid(metric)[:, :seeds] * (-1 if is_higher_better(metric) else 1)
+        costs = self.grid(metric)[:, :seeds] * (-1 if metric.endswith("accuracy") else 1)
         self.choice = int(np.lexsort((np.nansum(costs, 1), np.isnan(costs).sum(1)))[0])
 
     def interpolate(
@@ -57,5 +58,4 @@ class Result:
         return values
 
 
-def is_higher_better(metric: str) -> bool:
-    return metric.endswith("accuracy")
+Results = Mapping[str, Result]  # by the name of each entry

@@ -10,7 +10,7 @@ from reglab.study.plan import Plan
 from reglab.study.results import Result
 from reglab.study.trials import Train, Trial, Trials
 
-HEADER = "# Every setting of this study, as reglab resolved it.\n"
+HEADER = "# This study, with its bases and overrides merged in by reglab.\n"
 OUTPUTS = ("config.yaml", "report.md", "results.json", "figures", "runs")
 
 
@@ -25,8 +25,7 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     total = sum(len(e.settings) * len(plan.tuning_seeds) + others for e in plan.entries.values())
     print(f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}", flush=True)
     with folders.claim(folder, HEADER, OUTPUTS):
-        settings = plan.base.model_dump(mode="json") | plan.study.model_dump(mode="json")
-        folders.write(folder / "config.yaml", HEADER + configfile.dump(settings))
+        folders.write(folder / "config.yaml", HEADER + configfile.dump(plan.tree))
         with display.progress_bar(0, total, "trial") as show:
             for done, (name, trial) in enumerate(_gather(plan, trials, results), 1):
                 show(done, trial.metrics, name + " diverged" * trial.diverged)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import math
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from reglab.resuming import outcome_settings
 from reglab.study.plan import Entry
 
 Train = Callable[[Config, data.Dataset], dict[str, Any]]
+AFTER_PRUNING = re.compile(r"validation_|test_|train_|pruned_|.*/")  # the scores and audits
 
 
 class Trial(NamedTuple):
@@ -75,7 +77,7 @@ class Trials:
 def _unpruned(metrics: Row) -> Row:
     """What was measured before pruning. The spike tests come only after it."""
     return {
-        name: metrics.get(f"unpruned_{name}", value)
+        name.removeprefix("unpruned_"): value
         for name, value in metrics.items()
-        if not name.startswith(("unpruned_", "pruned_", "test_spike/"))
+        if name.startswith("unpruned_") or not AFTER_PRUNING.match(name)
     }

@@ -1,6 +1,7 @@
 """Judges a study's criteria by paired 95% intervals over its seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import bisect
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from jaxtyping import Float
 
 from reglab.study.config import Comparison, Criterion
 from reglab.study.plan import at_point
-from reglab.study.results import Result
+from reglab.study.results import Results
 
 LEAST_SEEDS = 5
-RESAMPLES = 10_000
+SWAPS = 20_000
 Verdict = Literal["not met", "inconclusive", "met"]
 ORDER: tuple[Verdict, ...] = ("not met", "inconclusive", "met")
 Seeds = Float[np.ndarray, " seeds"]
@@ -44,7 +45,7 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    criteria: Sequence[Criterion], points: Sequence[str], results: Mapping[str, Result]
+    criteria: Sequence[Criterion], points: Sequence[str], results: Results
 ) -> Iterator[Judgement]:
     """Each criterion at each point of the sweep, or once if it names the points of its arms."""
     for criterion in criteria:
@@ -64,8 +65,9 @@ def judge(
 def compare(comparison: Comparison, arm: Seeds, control: Seeds) -> Finding:
     """Met if the whole interval is on the side asked for, and not met if none of it is."""
     if comparison.factor:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            arm, control = np.log(arm), np.log(control)
+        if (arm <= 0).any() or (control <= 0).any():
+            return Finding(comparison, "inconclusive", None, 0, "a ratio needs positive values")
+        arm, control = np.log(arm), np.log(control)
     paired = np.isfinite(arm) & np.isfinite(control)
     seeds, missing = int(paired.sum()), int((~paired).sum())
     remark = f"{missing} of the seeds gave no pair" if missing else ""
@@ -84,7 +86,7 @@ def compare(comparison: Comparison, arm: Seeds, control: Seeds) -> Finding:
     return Finding(comparison, verdict, tuple(interval), seeds, remark)
 
 
-def _find(comparison: Comparison, point: str, results: Mapping[str, Result]) -> Finding:
+def _find(comparison: Comparison, point: str, results: Results) -> Finding:
     arm, metric = results[at_point(comparison.arm, point)], comparison.metric
     if not isinstance(comparison.against, str):
         control, values = None, np.full(len(arm.seeds), comparison.against)
@@ -113,10 +115,22 @@ def _mean_interval(arm: Seeds, control: Seeds) -> tuple[float, float, float]:
 
 
 def _worst_interval(arm: Seeds, control: Seeds) -> tuple[float, float, float]:
-    """The gap between the worst seeds, by resampling the pairs: it has no formula."""
-    draws = np.random.default_rng(0).integers(len(arm), size=(RESAMPLES, len(arm)))
-    low, high = np.quantile(arm[draws].max(1) - control[draws].max(1), [0.025, 0.975])
-    return arm.max() - control.max(), low, high
+    """The gap between the worst seeds, and the shifts that swapping within pairs cannot rule out.
+
+    That takes 6 seeds or more. Resampling the pairs would see an effect in one case in eight.
+    """
+    swaps = np.random.default_rng(0).random((SWAPS, len(arm))) < 0.5
+
+    def upper_limit(a: Seeds, b: Seeds) -> float:
+        def is_ruled_out(shift: float) -> bool:
+            gaps = np.where(swaps, b, a - shift).max(1) - np.where(swaps, a - shift, b).max(1)
+            return bool((gaps <= (a - shift).max() - b.max()).mean() <= 0.025)
+
+        shifts = a.max() - b.max() + np.linspace(0, 2 * np.ptp([a, b]), 10_000)
+        first = bisect.bisect_left(shifts, True, key=is_ruled_out)
+        return shifts[first] if first < len(shifts) else np.inf
+
+    return arm.max() - control.max(), -upper_limit(control, arm), upper_limit(arm, control)
 
 
 def half_width(values: Seeds) -> float:
