@@ -145,6 +145,12 @@ def test_bound():
     assert bhreg.bound(4, 1, constant=81) == pytest.approx(3)
 
 
+def test_the_multiplier_and_the_constant_move_khat():
+    basis, angles = bhreg.basis_from_exponents([[1, 1]]), np.zeros((1, 2))  # its ratio is 1
+    value = bhreg.probe_penalty(np.ones(1), angles, basis, constant=1.5, safety=1.2)
+    assert_close(value, np.log1p(np.exp(1 - 1.2 * 1.5 * 2**0.75)) ** 2)
+
+
 def test_the_specified_preset_is_the_probe_penalty(rng):
     basis = bhreg.full_basis(4, 8, 2)
     coeffs = rng.normal(size=(len(basis), 2))

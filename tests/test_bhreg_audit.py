@@ -56,6 +56,8 @@ def test_the_ratio_falls_to_that_of_the_worst_response(rng):
         [curve[-1], bhreg.worst_response(coeffs, KEY, basis, 1000)], [ratios, suprema], 1e-3
     )
     assert_close(bhreg.diagnostics(coeffs, KEY, basis, bhreg.Spec())["ratio"], ratios.mean(), 1e-3)
+    few = bhreg.diagnostics(coeffs, KEY, basis, bhreg.Spec(validation_probes=1))
+    assert few["ratio"] > 1.01 * ratios.mean()
 
 
 def test_pruning_finds_the_true_terms_and_their_least_squares_fit(rng):

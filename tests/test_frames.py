@@ -232,7 +232,9 @@ def test_diagnostics_tell_a_spike_from_its_rotations():
 
     @jax.jit
     def measure(variables):
-        bound = layer.clone(spec=frames.Spec(per_frame_loss=True)).bind(variables)
+        bound = layer.clone(spec=frames.Spec(per_frame_loss=True, top=2, validation_top=16)).bind(
+            variables
+        )
         values = bound.diagnostics(x, jax.random.key(1), task_loss=lambda y: y[:, 0])
         return values, bound(x, train=True).var(0).mean(), jax.grad(lambda x: bound(x)[0])(x[0])
 

@@ -324,6 +324,19 @@ def test_the_fourth_moment_control_matches_its_formula(rng):
     assert_matches(fast, reference, rng.normal(size=(4, 5)))
 
 
+def test_the_gaussian_control_shares_its_kernel_with_the_poisson_layer(rng):
+    layer, h = (
+        poissonrf.PoissonFeatures(poissonrf.ProductKernel(4), 500, (0.1,) * 4),
+        rng.normal(size=(2, 3)),
+    )
+    counted, gaussian = (
+        jax.jit(layer.clone(noise=n).init)(KEY, h) for n in ("poisson", "gaussian")
+    )
+    assert_close(gaussian["params"], counted["params"], 0)
+    kurtoses = [poissonrf.kurtosis(v["constants"]["xi"]) for v in (gaussian, counted)]
+    assert_close(kurtoses, [3, 3 + 1 / 0.1], 0.3)
+
+
 def test_the_gaussian_projection_is_fixed_and_keeps_the_scale(rng):
     y, variables = poissonrf.GaussianProjection(256).init_with_output(
         KEY, rng.normal(size=(64, 50))

@@ -83,8 +83,8 @@ def test_a_study_tunes_compares_reports_and_resumes(monkeypatch):
 
     report = Path("study/report.md").read_text("utf-8")
     assert report.splitlines()[:2] == [
-        r"- **met**: A \*light\* \<b\>weight\</b\> \| wins",
-        "- **not met**: So does a wild one. Discard it.",
+        r"1. **met**: A \*light\* \<b\>weight\</b\> \| wins",
+        "2. **not met**: So does a wild one. Discard it.",
     ]
     assert Path("study/figures/metrics.png").read_bytes().startswith(b"\x89PNG")
 
@@ -197,6 +197,16 @@ def test_a_shipped_study_has_both_forms_and_a_report_with_its_criteria(name):
     assert study.load(configfile.read("again.yaml")).entries == plan.entries
     report = PAGES[f"{name}/report.md"].replace("\\", "")
     assert all(criterion.claim in report for criterion in plan.study.criteria)
+
+
+@pytest.mark.parametrize(
+    "name, unmatched", [("bh", []), ("frames", []), ("poisson", ["gaussian_fixed"])]
+)
+def test_the_arms_of_a_shipped_study_have_equal_parameter_counts(name, unmatched):
+    table = PAGES[f"studies/{name}/report.md"].split("## Arms")[1].split("##")[0]
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines() if line.startswith("|")]
+    assert len({row[1] for row in rows[2:] if row[0].split("@")[0] not in unmatched}) == 1
+    assert len(rows) - 2 == len(study.load(configfile.read(f"studies/{name}")).entries)
 
 
 def test_the_example_in_the_docs_loads():

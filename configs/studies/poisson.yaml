@@ -40,9 +40,9 @@ arms:
     set: {model.0.penalty: null}
   fourth_moment:
     set: {model.0.penalty.energy: moment}
-    grid: &weights {model.0.weight: [0.001, 0.01, 0.1]}
-  recommended:
-    grid: *weights
+    grid: {model.0.weight: [3e-4, 2e-3, 0.01]}
+  recommended:  # at the moderate rate the energy is far smaller than F⁴
+    grid: {model.0.weight: [3e-4, 0.01, 0.1]}
 
 criteria:
   - claim: As specified, its two terms together raise accuracy or lower the gradient norm's variance

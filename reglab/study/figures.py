@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -137,13 +137,15 @@ def _panels(count: int, height: float, **options: Any) -> tuple[Figure, Sequence
     return figure, panels[:count]
 
 
-def _scale(panel: Axes, axis: str, values: np.ndarray) -> None:
+def _scale(panel: Axes, axis: Literal["x", "y"], values: np.ndarray) -> None:
     """Logarithmic, if the values span more than a factor of ten."""
     values = values[np.isfinite(values)]
     if len(values) and 0 < 10 * values.min() < values.max():
         panel.set(**{f"{axis}scale": "log", f"{axis}lim": (values.min() / 1.3, values.max() * 1.3)})
         getattr(panel, f"{axis}axis").set_major_formatter("{x:g}")
         getattr(panel, f"{axis}axis").set_minor_formatter(ticker.NullFormatter())
+    else:
+        panel.locator_params(axis, nbins=5)
 
 
 def _legend(figure: Figure) -> None:

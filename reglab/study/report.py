@@ -23,12 +23,9 @@ def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
     folders.write_json(folder / "results.json", _record(plan, results, judgements))
     measured = {name for result in results.values() for name in result.metrics()}
     metrics = [name for name in plan.study.metrics if name in measured]
-    lines = [_line(judgement) for judgement in judgements]
     drawn = figures.draw(plan, results, metrics, folder / "figures")
     sections = [
-        "\n".join(
-            f"- **{j.verdict}**: {text(line)}" for j, line in zip(judgements, lines, strict=True)
-        ),
+        "\n".join(f"{n}. **{j.verdict}**: {text(_line(j))}" for n, j in enumerate(judgements, 1)),
         "## Arms",
         "Means and standard deviations over the seeds, at each arm's chosen setting.",
         _arms(results, metrics),
@@ -46,7 +43,7 @@ def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
         *_provenance(results, arguments),
     ]
     folders.write(folder / "report.md", "\n\n".join(filter(None, sections)) + "\n")
-    return [f"{j.verdict}: {line}" for j, line in zip(judgements, lines, strict=True)]
+    return [f"{judgement.verdict}: {_line(judgement)}" for judgement in judgements]
 
 
 def text(words: str) -> str:
