@@ -27,7 +27,8 @@ def draw(plan: Plan, results: Results, metrics: list[str], folder: Path) -> dict
         figures = {
             "metrics": (
                 _metrics(plan, results, metrics),
-                "Each seed is a dot. The bar is the 95% interval of the mean.",
+                "Each seed is a dot. The bar is the 95% interval of the mean, which is geometric "
+                "on a logarithmic axis.",
             ),
             "spikes": (
                 _lines(_spikes(results), "spike's norm, over that of what it is added to"),
@@ -55,22 +56,21 @@ def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
     arms, points = list({r.entry.arm: None for r in results.values()}), plan.points
     figure, panels = _panels(len(metrics), 1 + len(arms) * (0.12 + 0.08 * len(points)), sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
+        _scale(panel, "x", np.concatenate([result.values(metric) for result in results.values()]))
+        axis: Any = panel.xaxis.get_transform()
         for result in results.values():
             values, k = result.values(metric), points.index(result.entry.point)
             y = arms.index(result.entry.arm) + 0.8 * ((k + 0.5) / len(points) - 0.5)
             if len(values := values[np.isfinite(values)]):
                 panel.plot(values, np.full(len(values), y), ".", color=f"C{k}", alpha=0.35)
-                bar: Any = {
-                    "xerr": half_width(values),
-                    "fmt": "|",
-                    "markersize": 9,
-                    "color": f"C{k}",
-                }
-                panel.errorbar(values.mean(), y, label=result.entry.point, **bar)
+                shown = axis.transform(values)
+                bar = axis.inverted().transform(shown.mean() + half_width(shown) * np.arange(-1, 2))
+                panel.plot(
+                    bar, [y] * 3, "|-", color=f"C{k}", markevery=[1], label=result.entry.point
+                )
         panel.set_title(metric)
         panel.set_yticks(range(len(arms)), arms)
         panel.set_ylim(len(arms) - 0.5, -0.5)
-        _scale(panel, "x", np.concatenate([result.values(metric) for result in results.values()]))
     _legend(figure)
     return figure
 
