@@ -112,9 +112,13 @@ parallel_steps = jax.pmap(
 
 
 @functools.partial(jax.jit, compiler_options=compiling.QUICKLY)
-def initial_state(model: Model, optimizer: OptimizerConfig, key: PRNGKeyArray) -> State:
-    variables = model.init(key)
-    return State(jnp.int32(0), variables, optimizer.build().init(variables.params))
+def initial_state(
+    model: Model, optimizer: OptimizerConfig, seed: ArrayLike
+) -> tuple[State, PRNGKeyArray]:
+    """The state of a new run, and the key of its steps."""
+    init_key, step_key = jax.random.split(jax.random.key(seed))
+    variables = model.init(init_key)
+    return State(jnp.int32(0), variables, optimizer.build().init(variables.params)), step_key
 
 
 class Trainer:
@@ -122,11 +126,10 @@ class Trainer:
 
     def __init__(self, workdir: Workdir, model: Model) -> None:
         self.config, self.data = config, dataset = workdir.config, workdir.data
-        init_key, step_key = jax.random.split(jax.random.key(config.seed))
+        state, key = initial_state(model, config.optimizer, np.uint32(config.seed))
         weights = {index: np.float32(block.weight) for index, block in model.penalized.items()}
-        fixed = Fixed(model, config.optimizer, dataset.examples, weights, step_key)
-        state = workdir.restore(initial_state(model, config.optimizer, init_key))
-        self.fixed, self.state = jax.device_put((fixed, state), hosts.sharding())
+        fixed = Fixed(model, config.optimizer, dataset.examples, weights, key)
+        self.fixed, self.state = jax.device_put((fixed, workdir.restore(state)), hosts.sharding())
         self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
 
     def arguments(self, batches: Int[np.ndarray, "steps batch"]) -> tuple[Any, ...]:

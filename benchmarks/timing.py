@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-ROUNDS = 7
-ROUND_SECONDS = 0.05
+ROUNDS = 5
+ROUND_SECONDS = 0.15
 TOLERANCE = 2e-3  # of each array's largest entry
 
 
@@ -80,16 +80,18 @@ def _arrays(contender: Contender) -> list[np.ndarray]:
 
 def seconds(contenders: Sequence[Contender]) -> list[float]:
     """The median of each. They take turns, so that a drift in the machine's speed hits them all."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(ROUNDS):
-        for contender, medians in zip(contenders, times, strict=True):
-            calls: list[float] = []
-            while sum(calls) < ROUND_SECONDS:
-                began = time.perf_counter()
-                contender.call()
-                calls.append(time.perf_counter() - began)
-            medians.append(statistics.median(calls) / contender.repeats)
-    return [statistics.median(medians) for medians in times]
+    rounds = [[_turn(contender) for contender in contenders] for _ in range(ROUNDS)]
+    return [statistics.median(turns) for turns in zip(*rounds, strict=True)]
+
+
+def _turn(contender: Contender) -> float:
+    """Leaves out the first half of the calls, which pay for the last contender's cache misses."""
+    calls: list[float] = []
+    while sum(calls) < ROUND_SECONDS:
+        began = time.perf_counter()
+        contender.call()
+        calls.append(time.perf_counter() - began)
+    return statistics.median(calls[len(calls) // 2 :]) / contender.repeats
 
 
 def product_rate() -> float:

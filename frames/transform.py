@@ -4,7 +4,6 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Float
 
 LARGEST_MATRIX = 32  # a longer axis is split, if it has divisors
@@ -55,7 +54,7 @@ def _along_last_axis(x: Array) -> Array:
         spectrum = jnp.fft.fft(x, norm="ortho")
         return spectrum.real - spectrum.imag
     if n.bit_count() == 1:
-        matrix = scipy.linalg.hadamard(n)
+        matrix = (-1.0) ** np.bitwise_count(np.arange(n)[:, None] & np.arange(n))
     else:
         angles = 2 * np.pi / n * np.outer(np.arange(n), np.arange(n))
         matrix = np.cos(angles) + np.sin(angles)

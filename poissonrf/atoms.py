@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from poissonrf.arrays import as_float, as_rates, check_positive, like
@@ -21,6 +21,8 @@ def rates_for(atoms: int, active: float, *, spread: float = 1.0) -> tuple[float,
     if not 1 <= spread < np.inf:
         raise ValueError(f"spread must be finite and at least 1, got {spread}")
     shape = -np.log1p(-active / atoms) * np.geomspace(1, spread, atoms)
+    if spread == 1:  # exact as it is, and SciPy loads its solvers only when they are used
+        return tuple(shape.tolist())
     scale = scipy.optimize.brentq(lambda s: active + np.expm1(-s * shape).sum(), 0, 2, xtol=1e-300)
     return tuple((scale * shape).tolist())
 

@@ -85,5 +85,5 @@ def feature_mean(
 ) -> Float[Array, "*batch atoms"]:
     """The mean over features of y·ξⱼ^power, for each atom j: the transpose of `project`."""
     features, atoms = dense(xi).shape
-    zeros = jnp.zeros_like(y, shape=(*y.shape[:-1], atoms))
+    zeros = jnp.broadcast_to(jnp.zeros_like(y[..., :1]), (*y.shape[:-1], atoms))
     return jax.vjp(lambda a: project(a, xi, power), zeros)[1](y / features)[0]

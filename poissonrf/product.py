@@ -114,7 +114,9 @@ def _split_largest(a: Array, xi: Noise, size: Array) -> tuple[Array, Array, Arra
     """`a` with its atom r of largest `size` set to 0, aᵣξᵣ in each feature, and r."""
     largest = near_argmax(size)
     coefficient = jnp.take_along_axis(a, largest[..., None], -1, mode="promise_in_bounds")
-    return jnp.where(_marks(largest, a), 0, a), coefficient * dense(xi).T[largest], largest
+    split = jax.typeof(coefficient).sharding  # an explicit mesh must be told how the rows are split
+    rows = dense(xi).T.at[largest].get(out_sharding=split if any(split.spec) else None)
+    return jnp.where(_marks(largest, a), 0, a), coefficient * rows, largest
 
 
 def _marks(positions: Int[Array, "*batch"], a: Array) -> Bool[Array, "*batch atoms"]:

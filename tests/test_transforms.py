@@ -86,6 +86,17 @@ def test_a_layer_takes_64_bits_extra_axes_and_a_sharded_batch(rng, name):
     assert sharded[0].dtype == np.float64
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_and_its_penalty_lower_on_an_explicit_mesh(name):
+    layer = LAYERS[name].clone(sparse=False) if name == "poisson" else LAYERS[name]
+    shapes = jax.eval_shape(layer.init, KEY, np.ones((1, 4)))
+    bound = layer.bind(jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes))
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("d",))):
+        x = jax.device_put(np.ones((4 * jax.device_count(), 4)), jax.P("d"))
+        gradient = jax.jit(jax.grad(lambda x: bound(x).sum() + bound.penalty(x, key=KEY)[0]))
+        assert gradient.lower(x).out_info.shape == x.shape
+
+
 def test_penalties_split_over_devices_match_those_of_the_whole_batch(rng):
     kernel = poissonrf.ProductKernel(4)
     params = {"kernel": {"weights": rng.normal(size=(4, 4)), "bias": np.zeros(4)}}

@@ -37,7 +37,7 @@ class Poisson(Penalized, Projection):
     rates: tuple[PositiveFloat, ...] | PositiveFloat | None = None
     noise: Literal["poisson", "gaussian"] = "poisson"
     sparse: bool | None = None
-    weight: NonNegativeFloat = 0.001
+    weight: NonNegativeFloat = 0.0003
     penalty: Annotated[poissonrf.Spec | None, from_presets(poissonrf.PRESETS)] = poissonrf.Spec()
 
     def build(self, inputs: int, targets: int) -> nn.Module:
