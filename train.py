@@ -9,7 +9,7 @@ import contextlib
 import functools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -48,7 +48,7 @@ class Fixed(NamedTuple):
     model: Model
     optimizer: OptimizerConfig
     examples: data.Examples
-    weights: dict[int, ArrayLike]
+    weights: Mapping[int, ArrayLike]
     key: PRNGKeyArray
 
 

@@ -68,9 +68,9 @@ def penalties() -> Iterator[Case]:
         yield _default(size)
     for size in [(8, 8, 2), (32, 8, 2)]:
         basis, key = bhreg.full_basis(*size), jax.random.key(0)
-        for audit in (bhreg.worst_response, bhreg.sup_bounds):
-            ours = compiled(audit, normal(len(basis)), key, basis)
-            yield Case(f"`{audit.__name__}`, {size}, value only", ours)
+        for name in ("worst_response", "sup_bounds"):
+            ours = compiled(getattr(bhreg, name), normal(len(basis)), key, basis)
+            yield Case(f"`{name}`, {size}, value only", ours)
 
 
 def _case(work: str, basis: bhreg.Basis, batch: int, *outputs: int) -> Case:
