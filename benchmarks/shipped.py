@@ -1,4 +1,4 @@
-"""Trains the shipped configs, and each again with one penalty's weight at 0, and prints tables.
+"""Trains the shipped configs, and prints a table.
 
 Usage: python -m benchmarks.shipped [MNIST_FOLDER [CONFIG ...]]
 """
@@ -11,11 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from reglab import cli, configfile
-from reglab.blocks import Penalized
+from reglab import cli
 
 MNIST = ("mlp", "bh", "frames", "poisson", "combined")
-STATISTICS = {"bh": "effective_terms", "frames": "top_energy", "poisson": "energy"}
 
 
 def train(name: str, *overrides: str) -> dict[str, Any]:
@@ -35,22 +33,12 @@ def score(summary: dict[str, Any]) -> str:
 
 
 def main(mnist_folder: str | None = None, *names: str) -> None:
-    ablations = []
     print("| Config | Test score | Parameters | Step | Whole run |\n|" + " --- |" * 5)
     for name in names or ("quickstart", "teacher", *MNIST):
         data = [f"data.path={mnist_folder}"] if mnist_folder and name in MNIST else []
         run = train(name, *data)
         sizes = f"{run['parameters']:,} | {run['step_ms']:.2f} ms | {run['seconds']:.0f} s"
         print(f"| `{name}` | {score(run)} | {sizes} |", flush=True)
-        for index, block in enumerate(configfile.load(name).model):
-            if isinstance(block, Penalized):
-                plain = train(name, *data, f"model.{index}.weight=0")
-                statistic = f"{block.method}/{STATISTICS[block.method]}"
-                values = " → ".join(f"{r[f'test_{statistic}']:.4g}" for r in (plain, run))
-                scores = f"{score(plain)} → {score(run)}"
-                ablations.append(f"| `{name}` | `{statistic}` | {values} | {scores} |")
-    print("\n| Config | Statistic | Weight 0 → shipped | Test score |\n|" + " --- |" * 4)
-    print(*ablations, sep="\n")
 
 
 if __name__ == "__main__":
