@@ -113,3 +113,12 @@ def test_the_mixed_step_lowers_for_accelerators_and_keeps_exact_products_exact()
     assert "lhs_precision_type = bf16" in text
     assert "precision = [HIGHEST, HIGHEST]" in text
     assert np.isfinite(subject.advance(subject.data.train_batches(0, 3, 8))["loss"]).all()
+
+
+@pytest.mark.thorough
+def test_two_processes_run_a_study():
+    arguments = LINEAR, "arms={a: {grid: {optimizer.lr: [0.01, 0.1]}}}", "seeds=2", "tuning_seeds=1"
+    for process in start_pair(*arguments):
+        finish(process)
+    assert len(list(Path("run/runs").glob("a/*/trial.json"))) == 3
+    assert "4 x cpu" in Path("run/report.md").read_text("utf-8")
