@@ -1,6 +1,6 @@
 """Trains a model with any mix of the three regularizers: python train.py CONFIG [key=value ...]"""
 
-from reglab import cli
+from reglab.command import cli
 
 if __name__ == "__main__":
     cli.parse()  # answers --help before JAX is imported
@@ -18,18 +18,23 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from reglab import compiling, configfile, data, display, hosts, lasso, scoring, study
-from reglab.config import Config
-from reglab.errors import RunError
-from reglab.evaluation import Evaluator
-from reglab.hosts import AXIS
-from reglab.logs import open_logs
-from reglab.metrics import Row, Steps, check_finite
-from reglab.model import Model, Variables, by_method
-from reglab.optimizer import OptimizerConfig
-from reglab.stopping import Stopped, stop_requests
-from reglab.summary import conclude
-from reglab.workdir import Workdir, open_workdir
+from reglab import data, study
+from reglab.base import compiling, devices, progress
+from reglab.base.devices import AXIS
+from reglab.base.errors import RunError
+from reglab.base.scores import Row
+from reglab.command import display, scoring
+from reglab.config import configfile
+from reglab.config.optimizer import OptimizerConfig
+from reglab.config.settings import Config
+from reglab.evaluation.scores import Evaluator
+from reglab.models.model import Model, Variables, by_method
+from reglab.run import hosts, lasso
+from reglab.run.logs import open_logs
+from reglab.run.metrics import Steps, check_finite
+from reglab.run.stopping import Stopped, stop_requests
+from reglab.run.summary import conclude
+from reglab.run.workdir import Workdir, open_workdir
 
 Metrics = dict[str, Array]
 
@@ -129,7 +134,7 @@ class Trainer:
         state, key = initial_state(model, config.optimizer, np.uint32(config.seed))
         weights = {index: np.float32(block.weight) for index, block in model.penalized.items()}
         fixed = Fixed(model, config.optimizer, dataset.examples, weights, key)
-        self.fixed, self.state = jax.device_put((fixed, workdir.restore(state)), hosts.sharding())
+        self.fixed, self.state = jax.device_put((fixed, workdir.restore(state)), devices.sharding())
         self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
 
     def arguments(self, batches: Int[np.ndarray, "steps batch"]) -> tuple[Any, ...]:
@@ -154,7 +159,7 @@ def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
     config, dataset, step, tally = workdir.config, workdir.data, workdir.step, workdir.tally
     display.opening(config, dataset, step)
     with (
-        display.progress_bar(step, config.steps) as show,
+        progress.progress_bar(step, config.steps) as show,
         open_logs(config.workdir, step) as log,
         stop_requests() as requested_stop,
     ):

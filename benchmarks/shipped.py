@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from reglab import cli
+from reglab.base import home
 
 MNIST = ("mlp", "bh", "frames", "poisson", "combined")
 
@@ -19,7 +19,7 @@ MNIST = ("mlp", "bh", "frames", "poisson", "combined")
 def train(name: str, *overrides: str) -> dict[str, Any]:
     """The summary of a fresh run in a new process, with its whole wall time."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(cli.HOME / "train.py"), name, f"workdir={folder}"]
+        command = [sys.executable, str(home.HOME / "train.py"), name, f"workdir={folder}"]
         began = time.perf_counter()
         subprocess.run([*command, *overrides], check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - began

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from reglab import cli
+from reglab.base import home
 
-COMMAND = [sys.executable, str(cli.HOME / "train.py")]
+COMMAND = [sys.executable, str(home.HOME / "train.py")]
 
 
 def times() -> Iterator[tuple[str, float]]:

@@ -14,8 +14,9 @@ import optax
 
 import train
 from benchmarks.timing import Case, Contender
-from reglab import configfile, data
-from reglab.workdir import Workdir
+from reglab import data
+from reglab.config import configfile
+from reglab.run.workdir import Workdir
 
 STEPS = 100
 

@@ -2,11 +2,11 @@
 
 import runpy
 
-from reglab import cli
+from reglab.base import home
 
 
 def main() -> None:
-    runpy.run_path(str(cli.HOME / "train.py"), run_name="__main__")
+    runpy.run_path(str(home.HOME / "train.py"), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from reglab import checkpoints, folders, pruning
-from reglab.config import Config
-from reglab.data import tasks
-from reglab.data.scaling import Scaling
+from reglab import tasks
+from reglab.base.errors import UsageError
+from reglab.base.scaling import Scaling
+from reglab.config.settings import Config
 from reglab.data.source import example_shape
-from reglab.errors import UsageError
-from reglab.model import Model
+from reglab.evaluation import pruning
+from reglab.models.model import Model
+from reglab.run import checkpoints, folders
 
 BATCH = 512
 

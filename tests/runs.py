@@ -10,9 +10,10 @@ import numpy as np
 from helpers import ROOT
 
 import train
-from reglab import configfile, data
-from reglab.model import Model
-from reglab.workdir import open_workdir
+from reglab import data
+from reglab.config import configfile
+from reglab.models.model import Model
+from reglab.run.workdir import open_workdir
 
 SMALL = """
 workdir: run

@@ -18,8 +18,8 @@ from helpers import assert_holds, cifar_archive, idx_files, images, write_files
 from PIL import Image
 from tensorflow_datasets.core.download.checksums import UrlInfo
 
+from reglab.base.errors import UsageError
 from reglab.data import DataConfig, catalog
-from reglab.errors import UsageError
 
 HAS_TENSORFLOW = importlib.util.find_spec("tensorflow") is not None
 

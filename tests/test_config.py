@@ -8,12 +8,14 @@ import pytest
 
 import bhreg
 import train
-from reglab import cli, configfile
-from reglab.errors import UsageError
-from reglab.optimizer import Name, OptimizerConfig
+from reglab.base import home
+from reglab.base.errors import UsageError
+from reglab.command import cli
+from reglab.config import configfile
+from reglab.config.optimizer import Name, OptimizerConfig
 
 
-@pytest.mark.parametrize("name", [name for name in cli.shipped_configs() if "/" not in name])
+@pytest.mark.parametrize("name", [name for name in home.shipped_configs() if "/" not in name])
 def test_a_shipped_config_survives_being_written_and_read(name):
     config = configfile.load(name)
     assert config.workdir == Path.cwd() / "runs" / name

@@ -8,9 +8,9 @@ from helpers import assert_close, assert_holds, cifar_archive, idx_files, write_
 
 import bhreg
 from reglab import data
+from reglab.base.errors import UsageError
 from reglab.data import embedded, files, scaling
 from reglab.data.config import TeacherConfig
-from reglab.errors import UsageError
 
 
 def load_npz(options=None, **arrays):

@@ -9,8 +9,11 @@ from ruamel.yaml import YAML
 import bhreg
 import frames
 import poissonrf
-from reglab import blocks, config, configfile, spikes
+from reglab.config import configfile
+from reglab.config import settings as config
 from reglab.data.config import TeacherConfig
+from reglab.evaluation import spikes
+from reglab.models import blocks
 from reglab.study.config import Arm, Comparison, Criterion, StudyConfig
 
 

@@ -10,7 +10,7 @@ import pytest
 from runs import LINEAR, contents, finish, rows, run, start, summary_of
 
 import train
-from reglab import checkpoints
+from reglab.run import checkpoints
 
 pytestmark = pytest.mark.usefixtures("small")
 

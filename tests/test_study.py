@@ -11,7 +11,9 @@ from sklearn.linear_model import Lasso
 
 import bhreg
 import train
-from reglab import cli, configfile, data, study
+from reglab import data, study
+from reglab.base import home
+from reglab.config import configfile
 from reglab.inference import load_run
 
 BASE = """
@@ -188,7 +190,7 @@ def test_a_misspelt_metric_is_named_after_the_first_seed(capsys):
     assert not list(Path("study").glob("runs/*/*seed1"))
 
 
-@pytest.mark.parametrize("name", [name for name in cli.shipped_configs() if "/" in name])
+@pytest.mark.parametrize("name", [name for name in home.shipped_configs() if "/" in name])
 def test_a_shipped_study_has_both_forms_and_a_report_with_its_criteria(name):
     plan = study.load(configfile.read(name))
     assert {"specified", "recommended"} <= {entry.arm for entry in plan.entries.values()}

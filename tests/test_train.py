@@ -12,11 +12,14 @@ from helpers import ROOT, assert_close, cifar_archive, run_examples
 from runs import DEFAULT, LINEAR, SMALL, UNSCHEDULED, contents, rows, run, summary_of, trainer
 
 import train
-from reglab import checkpoints, configfile, display, evaluation
+from reglab.base import progress
+from reglab.base.errors import RunError
+from reglab.config import configfile
 from reglab.data import embedded
-from reglab.errors import RunError
+from reglab.evaluation import scores as evaluation
 from reglab.inference import load_run
-from reglab.metrics import Tally, check_finite
+from reglab.run import checkpoints
+from reglab.run.metrics import Tally, check_finite
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -257,7 +260,7 @@ def test_a_batch_that_the_devices_do_not_divide_is_refused(capsys, monkeypatch):
 
 def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    with display.progress_bar(0, 50) as show:
+    with progress.progress_bar(0, 50) as show:
         show(25, {"loss": 0.5})
     output = capsys.readouterr().out
     assert "━" in output

@@ -13,11 +13,11 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 
-from reglab.cli import cache_folder
+from reglab.base.errors import UsageError, suggest
+from reglab.base.home import cache_folder
 from reglab.data import files
 from reglab.data.config import DataConfig
 from reglab.data.source import ARRAYS, Source, check_size
-from reglab.errors import UsageError, suggest
 
 # Preparing a set needs TensorFlow. These need no preparing, since `files` reads their originals.
 ORIGINALS = ("mnist", "fashion_mnist", "cifar10")

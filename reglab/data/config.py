@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
-from reglab.schema import Section, UserPath
+from reglab.base.schema import Section, UserPath
 
 Standardize = Literal["auto", "columns", "channels", "global", "none"]
 TaskName = Literal["auto", "classification", "regression"]

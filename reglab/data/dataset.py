@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from reglab.data import embedded, files, scaling, tasks
+from reglab import tasks
+from reglab.base.digest import sha256
+from reglab.base.errors import UsageError
+from reglab.base.scaling import Scaling
+from reglab.data import embedded, files, scaling, targets
 from reglab.data.config import DataConfig
-from reglab.data.scaling import Scaling
 from reglab.data.source import Source, check_arrays
-from reglab.digest import sha256
-from reglab.errors import UsageError
 
 TEACHER, SPLIT, ORDER = range(3)  # independent random streams from one seed
 
@@ -72,11 +73,12 @@ def load(config: DataConfig, seed: int) -> Dataset:
     train = splits["train"]
 
     task: tasks.Task
-    if tasks.infer(source, source.task if config.task == "auto" else config.task) == "regression":
-        targets = source.y_train[train]
-        task = tasks.Regression(scaling.fit(targets, "none" if mode == "none" else "columns"))
+    if targets.infer(source, source.task if config.task == "auto" else config.task) == "regression":
+        task = tasks.Regression(
+            scaling.fit(source.y_train[train], "none" if mode == "none" else "columns")
+        )
     else:
-        task = tasks.classification(source)
+        task = targets.classification(source)
     y = np.concatenate([task.encode(source.y_train), task.encode(source.y_test)])
 
     inputs = scaling.fit(source.x_train[train], mode)

@@ -5,9 +5,9 @@ import importlib.metadata
 import numpy as np
 
 import bhreg
+from reglab.base.errors import UsageError
 from reglab.data.config import TeacherConfig
 from reglab.data.source import Source, check_size
-from reglab.errors import UsageError
 
 DIGITS = "sklearn/datasets/data/digits.csv.gz"
 

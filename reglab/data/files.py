@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from reglab.base.errors import UsageError
 from reglab.data.config import TaskName
 from reglab.data.source import ARRAYS, Source, check_size
-from reglab.errors import UsageError
 
 # The usual names are train-images-idx3-ubyte.gz and t10k-labels-idx1-ubyte.gz; copies vary.
 IDX_NAMES = {

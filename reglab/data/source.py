@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from reglab.base.errors import UsageError
 from reglab.data.config import Standardize, TaskName
-from reglab.errors import UsageError
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 MAX_BYTES = 32 * 2**30  # unpacked; every device holds a copy

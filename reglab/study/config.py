@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from reglab.schema import Section
+from reglab.base.schema import Section
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=64)]  # safe as a folder's name
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from reglab import configfile
-from reglab.config import Config
-from reglab.errors import UsageError, suggest
-from reglab.hosts import HostsConfig
+from reglab.base.errors import UsageError, suggest
+from reglab.config import configfile
+from reglab.config.hosts import HostsConfig
+from reglab.config.settings import Config
 from reglab.study.config import Changes, Comparison, StudyConfig
 
 MAX_RUNS = 100_000

@@ -8,12 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from reglab import cli, folders
+from reglab.base import home
+from reglab.run import folders
+from reglab.run.summary import versions
 from reglab.study import figures, verdicts
 from reglab.study.plan import Plan, at_point, describe
 from reglab.study.results import Result, Results
 from reglab.study.verdicts import Finding, Judgement
-from reglab.summary import versions
 
 
 def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
@@ -119,7 +120,7 @@ def _tuning(results: Results) -> str:
 def _provenance(results: Results, arguments: Sequence[str]) -> list[str]:
     seconds = {t.folder: t.seconds for result in results.values() for t in result.trials.values()}
     return [
-        "    " + " ".join(f"{cli.PROGRAM} {shlex.join(arguments)}".splitlines()),
+        "    " + " ".join(f"{home.PROGRAM} {shlex.join(arguments)}".splitlines()),
         f"Its {len(seconds)} runs took {sum(seconds.values()) / 60:.1f} minutes on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}, with JAX {versions()['jax']}.",
     ]

@@ -4,8 +4,10 @@ import difflib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from reglab import configfile, display, folders, hosts
-from reglab.errors import UsageError, suggest
+from reglab.base import progress
+from reglab.base.errors import UsageError, suggest
+from reglab.config import configfile
+from reglab.run import folders, hosts
 from reglab.study.plan import Plan
 from reglab.study.results import Result
 from reglab.study.trials import Train, Trial, Trials
@@ -26,7 +28,7 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     print(f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}", flush=True)
     with folders.claim(folder, HEADER, OUTPUTS):
         folders.write(folder / "config.yaml", HEADER + configfile.dump(plan.tree))
-        with display.progress_bar(0, total, "trial") as show:
+        with progress.progress_bar(0, total, "trial") as show:
             for done, (name, trial) in enumerate(_gather(plan, trials, results), 1):
                 show(done, trial.metrics, name + " diverged" * trial.diverged)
         if hosts.is_first():

@@ -11,11 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reglab import data, folders, hosts
-from reglab.config import Config
-from reglab.errors import Diverged
-from reglab.metrics import Row
-from reglab.resuming import outcome_settings
+from reglab import data
+from reglab.base.errors import Diverged
+from reglab.base.scores import Row
+from reglab.config.settings import Config
+from reglab.run import folders, hosts
+from reglab.run.resuming import outcome_settings
 from reglab.study.plan import Entry
 
 Train = Callable[[Config, data.Dataset], dict[str, Any]]

@@ -1,0 +1,46 @@
+"""A progress bar on a terminal, and plain lines elsewhere."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+from reglab.base.scores import Row
+
+HEADLINES = ("loss", "accuracy", "mse", "validation_accuracy", "validation_mse")
+
+
+@contextlib.contextmanager
+def progress_bar(start: int, total: int, unit: str = "step") -> Iterator[Callable[..., None]]:
+    """Yields a function to call with each step reached, any row of metrics, and any label."""
+    latest: Row = {}
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=None),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(file=sys.stdout),
+    )
+    task = bar.add_task("compiling", total=total, completed=start)
+
+    def draw(step: int, row: Row, label: str = "") -> None:
+        latest.update(row)
+        bar.update(
+            task, completed=step, description=_line(latest, label).replace("validation", "val")
+        )
+
+    def write(step: int, row: Row, label: str = "") -> None:
+        if row:
+            print(f"{unit} {step}/{total}  {_line(row, label)}", flush=True)
+
+    if sys.stdout and sys.stdout.isatty():
+        with bar:
+            yield draw
+    else:
+        yield write
+
+
+def _line(row: Row, label: str) -> str:
+    return "  ".join([label, *(f"{n} {row[n]:.4g}" for n in HEADLINES if n in row)]).strip()

@@ -1,0 +1,3 @@
+"""Figures by name."""
+
+Row = dict[str, float]

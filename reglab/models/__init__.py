@@ -1,0 +1,1 @@
+"""Blocks, users' modules, and the penalty sites in them."""

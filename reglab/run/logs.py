@@ -1,0 +1,63 @@
+"""Writes rows of metrics to metrics.jsonl and to TensorBoard."""
+
+import contextlib
+import functools
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from reglab.base.scores import Row
+from reglab.run import hosts
+
+
+@contextlib.contextmanager
+def open_logs(folder: Path, step: int) -> Iterator[Callable[[int, Row], None]]:
+    """Continues the logs from `step`, dropping any later rows. Only the first process writes."""
+    if not hosts.is_first():
+        yield lambda step, row: None
+        return
+    with contextlib.ExitStack() as stack:
+        lines = stack.enter_context((folder / "metrics.jsonl").open("a+b"))
+        _truncate(lines, step)
+        # Opened at the first row: tensorboardX takes seconds to import where PyTorch is installed.
+        events = functools.cache(lambda: stack.enter_context(_events(folder / "tensorboard", step)))
+
+        def write(step: int, row: Row) -> None:
+            lines.write(json.dumps({"step": step} | row).encode() + b"\n")
+            lines.flush()
+            os.fsync(lines.fileno())  # a checkpoint must never be ahead of the rows
+            events()(step, row)
+
+        yield write
+
+
+@contextlib.contextmanager
+def _events(folder: Path, step: int) -> Iterator[Callable[[int, Row], None]]:
+    # Not SummaryWriter, whose background thread would hide a full disk.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+    def write(step: int, row: Row) -> None:
+        values = [{"tag": name, "simple_value": value} for name, value in row.items()]
+        events.write_event(Event(wall_time=time.time(), step=step, summary={"value": values}))
+        events.flush()
+
+    folder.mkdir(exist_ok=True)
+    with contextlib.closing(EventsWriter(str(folder / "events"), f".{time.time_ns()}")) as events:
+        restart = {"session_log": {"status": SessionLog.START}}  # hides the later events
+        events.write_event(Event(wall_time=time.time(), step=step + 1, **restart))
+        yield write
+
+
+def _truncate(lines: IO[bytes], step: int) -> None:
+    lines.seek(0)
+    kept = 0
+    with contextlib.suppress(ValueError):  # a row that was cut short
+        for line in lines:
+            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                break
+            kept += len(line)
+    lines.truncate(kept)
