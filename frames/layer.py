@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from frames import folding, measures, regularizer
 from frames.kinds import Frames, Kind
-from frames.rotations import in_each_frame, sample
+from frames.rotations import in_frames, rotate, sample
 from frames.tensors import TensorTrain
 
 
@@ -46,10 +46,10 @@ class FrameAverage(nn.Module):
             return jnp.asarray(dense.apply({"params": params}, x))
         over_frames = nn.vmap(
             lambda layer, view: layer(view),
-            variable_axes={True: None},
+            variable_axes={"penalties": 0, True: None},
             split_rngs={"params": False, True: True},
         )
-        outputs = in_each_frame(functools.partial(over_frames, self.layer), frames, x)
+        outputs = in_frames(functools.partial(over_frames, self.layer), frames, rotate(frames, x))
         return outputs if per_frame else outputs.mean(0)
 
     def penalty(

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames import coherence
+from frames import coherence, masks
+from frames.gradients import TaskLoss, task_gradients
 from frames.kinds import Frames
-from frames.regularizer import Spec, task_gradients
-from frames.rotations import as_float, in_each_frame, rotate, unrotate
+from frames.regularizer import Spec
+from frames.rotations import as_float, in_frames, rotate, unrotate
 
 
 def diagnostics(
@@ -21,33 +22,38 @@ def diagnostics(
     spec: Spec,
     *,
     order: int = 2,
-    task_loss: Callable[[Array], Array] | None = None,
+    task_loss: TaskLoss | None = None,
+    output_gradient: Float[ArrayLike, "... n"] | None = None,
+    mask: masks.Mask = None,
 ) -> dict[str, Float[Array, ""]]:
-    """Means over the batch; docs/frames.md lists them. The gradients' need `task_loss`.
+    """Means over the batch; docs/frames.md lists them. The keywords are as in `penalty`.
 
     Top-b energy that is under the Gaussian value in the layer's own frames, but not in a fresh one,
     has only been fitted to those frames.
     """
-    x = as_float(x)
+    x = masks.fill(as_float(x), mask)
     n = x.shape[-1]
     b = spec.validation_top or spec.top or coherence.block_size(n, order)
     views, fresh = rotate(frames, x), frames.draw(key, n, 1)
     vectors = {"": (x, views)}
-    if task_loss is not None:
-        gradients = task_gradients(f, frames, task_loss, x, spec.per_frame_loss)
+    if task_loss is not None or output_gradient is not None:
+        gradients = task_gradients(
+            f, frames, x, task_loss, output_gradient, spec.per_frame_loss, mask
+        )
         vectors["gradient_"] = (unrotate(frames, gradients).sum(0), gradients)
     values = {}
     for prefix, (plain, framed) in vectors.items():
-        for name, vector in {"": plain, "rotated_": framed, "fresh_": rotate(fresh, plain)}.items():
-            values[f"{prefix}{name}top_energy"] = coherence.top_energy(vector, b)
+        values[f"{prefix}top_energy"] = coherence.top_energy(plain, b)
+        for name, rotated in {"rotated": framed, "fresh": rotate(fresh, plain)}.items():
+            values[f"{prefix}{name}_top_energy"] = coherence.top_energy(rotated, b).mean(0)
     values |= {
-        "gaussian_top_energy": jnp.asarray(coherence.gaussian_top_energy(n, b)),
         "bulk_error": coherence.bulk_error(x, order),
         "input_norm": jnp.linalg.norm(x, axis=-1),
         "input_peak": jnp.abs(x).max(-1),
-        "frame_variance": in_each_frame(jax.vmap(f), frames, x).var(0),
+        "frame_variance": in_frames(jax.vmap(f), frames, views).var(0),
     }
-    return {name: value.mean() for name, value in values.items()}
+    means = {name: masks.mean(value, mask) for name, value in values.items()}
+    return means | {"gaussian_top_energy": jnp.asarray(coherence.gaussian_top_energy(n, b))}
 
 
 def spike(

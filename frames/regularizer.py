@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames import coherence, schedule
+from frames import coherence, masks, schedule
+from frames.gradients import TaskLoss, task_gradients
 from frames.kinds import Frames
 from frames.rotations import as_float, rotate, unrotate
 
@@ -84,7 +85,9 @@ def penalty(
     *,
     layer: nn.Module | None = None,
     frames: Frames | None = None,
-    task_loss: Callable[[Array], Array] | None = None,
+    task_loss: TaskLoss | None = None,
+    output_gradient: Float[ArrayLike, "... n"] | None = None,
+    mask: masks.Mask = None,
     key: PRNGKeyArray | None = None,
     state: schedule.State | None = None,
     axis_name: Hashable | None = None,
@@ -98,6 +101,9 @@ def penalty(
         layer: F, the module inside the frames; bound, if it has variables besides parameters.
         frames: the frames. The default spec needs neither these nor `layer`.
         task_loss: maps the layer's output to the loss of each example, for the gradient term.
+        output_gradient: in place of `task_loss`, the summed loss's gradient with respect to that
+            output: `[*batch, n]` for the mean output, or `[count, *batch, n]` for each frame's.
+        mask: true for the examples that count, over the leading axes of `batch`.
         key: for dropout in F, in the gradient term.
         state: `info.state` of the last call, or None at the start.
         axis_name: the mapped axis over which the batch is split, if any.
@@ -107,15 +113,19 @@ def penalty(
     """
     if spec.rotated and frames is None:
         raise ValueError("frames are needed to measure coherence inside them")
-    x, own, gradients = as_float(batch), params.get("layer", {}) if params else {}, None
+    x = masks.fill(as_float(batch), mask)
+    own, gradients = params.get("layer", {}) if params else {}, None
     if spec.gradient_weight:
-        if layer is None or frames is None or task_loss is None:
-            raise ValueError("layer, frames and task_loss are needed for the gradient term")
+        if layer is None or frames is None or (task_loss is None and output_gradient is None):
+            raise ValueError(
+                "the gradient term needs layer, frames, and task_loss or output_gradient"
+            )
         # Outside the compiled part, which would keep the labels that task_loss first closed over.
+        f = as_function(layer, own, key)
         gradients = task_gradients(
-            as_function(layer, own, key), frames, task_loss, x, spec.per_frame_loss
+            f, frames, x, task_loss, output_gradient, spec.per_frame_loss, mask
         )
-    return _penalty(x, gradients, frames, state, spec, order_of(layer, own), axis_name)
+    return _penalty(x, gradients, frames, mask, state, spec, order_of(layer, own), axis_name)
 
 
 # Ahead-of-time lowering, as on the other packages' penalties.
@@ -127,6 +137,7 @@ def _penalty(
     x: Array,
     g: Array | None,
     frames: Frames | None,
+    mask: masks.Mask,
     state: schedule.State | None,
     spec: Spec,
     order: int,
@@ -135,18 +146,18 @@ def _penalty(
     n = x.shape[-1]
     b = spec.top or coherence.block_size(n, order)
 
-    def mean(values: Array) -> Array:
-        return values.mean() if axis_name is None else jax.lax.pmean(values.mean(), axis_name)
+    mean = functools.partial(masks.mean, mask=mask, axis_name=axis_name)
 
-    views = rotate(frames, x) if spec.rotated else x
-    value = activations = mean(coherence.top_energy(views, b))
+    def mean_top_energy(vectors: Array) -> Array:
+        energies = coherence.top_energy(vectors, b)
+        return mean(energies.mean(0) if spec.rotated else energies)
+
+    value = activations = mean_top_energy(rotate(frames, x) if spec.rotated else x)
 
     gradients = None
     if g is not None:
         g = g if spec.rotated else unrotate(frames, g).sum(0)
-        gradients = mean(
-            coherence.top_energy(g if spec.second_order else jax.lax.stop_gradient(g), b)
-        )
+        gradients = mean_top_energy(g if spec.second_order else jax.lax.stop_gradient(g))
         value += spec.gradient_weight * gradients
     if not spec.schedule:
         return value, Info(value, activations, gradients, None, None)
@@ -156,6 +167,8 @@ def _penalty(
     excess = mean(coherence.top_energy(x, b)) / coherence.gaussian_top_energy(n, b)
     error = mean(coherence.bulk_error(x, order)) / coherence.gaussian_bulk_error(n, order)
     after = jax.lax.stop_gradient(schedule.update(state, excess, error, spec.target, spec.rate))
+    if mask is not None:  # a batch of padding alone says nothing about the activations
+        after = jax.tree.map(functools.partial(jnp.where, excess == 0), state, after)
     return state.weight * value, Info(value, activations, gradients, state.weight, after)
 
 
@@ -170,21 +183,3 @@ def order_of(layer: nn.Module | None, params: Any) -> int:
     """p: the layer's `order`, or else that of a `Contraction` with these parameters, or else 2."""
     is_contraction = set(params) == {"inputs", "output", "bias"}
     return getattr(layer, "order", len(params["inputs"]) + 1 if is_contraction else 2)
-
-
-def task_gradients(
-    f: Callable,
-    frames: Frames,
-    task_loss: Callable[[Array], Array],
-    x: Float[Array, "*batch n"],
-    per_frame_loss: bool,
-) -> Float[Array, "count *batch n"]:
-    """gᵣ, the gradient of each example's own loss with respect to its input in each frame."""
-
-    def total_loss(views: Array) -> Array:
-        outputs = unrotate(frames, jax.vmap(f)(views))
-        if not per_frame_loss:
-            outputs = outputs.mean(0, keepdims=True)
-        return jax.vmap(task_loss)(outputs).mean(0).sum()
-
-    return jax.grad(total_loss)(rotate(frames, x))

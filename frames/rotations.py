@@ -45,14 +45,13 @@ def average(
     f: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
 ) -> Float[Array, "*batch n"]:
     """The mean over r of Rᵣᵀ f(Rᵣx), for an `f` that keeps the shape of `x`."""
-    return in_each_frame(jax.vmap(f), frames, x).mean(0)
+    return in_frames(jax.vmap(f), frames, rotate(frames, x)).mean(0)
 
 
-def in_each_frame(
-    mapped: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
+def in_frames(
+    mapped: Callable[[Array], Array], frames: Frames, views: Float[Array, "count *batch n"]
 ) -> Float[Array, "count *batch n"]:
-    """Rᵣᵀ f(Rᵣx) for each r, where `mapped` applies f to every frame's view at once."""
-    views = rotate(frames, x)
+    """Rᵣᵀ f(Rᵣx) for each r, where `mapped` applies f to all the `views` Rᵣx at once."""
     if (outputs := mapped(views)).shape != views.shape:
         raise ValueError(f"f must keep the shape {views.shape[1:]}, but gave {outputs.shape[1:]}")
     return unrotate(frames, outputs)

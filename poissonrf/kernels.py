@@ -39,6 +39,10 @@ class Kernel(flax.struct.PyTreeNode):
         return self.values.shape[: -len(self.axes)]
 
     @property
+    def example_shape(self) -> tuple[int, ...]:
+        return self.values.shape[-len(self.axes) :]
+
+    @property
     def atoms(self) -> int:
         return self.values.shape[-1]
 
@@ -69,7 +73,7 @@ class Kernel(flax.struct.PyTreeNode):
             slopes = self.replace(values=values).slopes(xi, jnp.arange(self.atoms))
             return ((slopes.T**4).mean(1) / rates).sum()
 
-        values = self.values.reshape(-1, *self.values.shape[-len(self.axes) :])
+        values = self.values.reshape(-1, *self.example_shape)
         rows = max(SLOPES_AT_ONCE // dense(xi).size, 1)
         energies = jax.lax.map(jax.checkpoint(example), values, batch_size=rows)
         return energies.reshape(self.batch_shape)

@@ -4,10 +4,11 @@ from typing import Any, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from poissonrf import chaos, measures, regularizer
+from poissonrf import chaos, masks, measures, regularizer
 from poissonrf.arrays import check_positive
 from poissonrf.atoms import center, sample_counts
 from poissonrf.noise import Noise, Sparse, sparsify
@@ -56,10 +57,13 @@ class PoissonFeatures(nn.Module):
         params = {"kernel": self.kernel.variables.get("params", {})}
         return regularizer.penalty(params, h, self.spec, **keywords)
 
-    def diagnostics(self, h: Float[Array, "batch n"], key: PRNGKeyArray) -> dict[str, Array]:
+    def diagnostics(
+        self, h: Float[Array, "*batch n"], key: PRNGKeyArray, *, mask: masks.Mask = None
+    ) -> dict[str, Array]:
         """`poissonrf.diagnostics` of this layer."""
-        a, rates = self.spec.scale(self.kernel(h)), np.array(self.rates)
-        return measures.diagnostics(a, self.xi, rates, key, counts=self.noise == "poisson")
+        a = self.spec.scale(self.kernel(masks.fill(jnp.asarray(h), mask)))
+        rates, counts = np.array(self.rates), self.noise == "poisson"
+        return measures.diagnostics(a, self.xi, rates, key, counts=counts, mask=mask)
 
     @nn.nowrap
     def _draw_noise(self) -> Noise:

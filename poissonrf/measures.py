@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos, energies
-from poissonrf.arrays import as_rates
+from poissonrf import chaos, energies, masks
+from poissonrf.arrays import as_float, as_rates
 from poissonrf.atoms import uncenter
-from poissonrf.kernels import KernelLike, as_kernel
+from poissonrf.kernels import Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike, as_noise, dense
 
 EXAMPLES_AT_ONCE = 64
@@ -20,31 +20,42 @@ def diagnostics(
     key: PRNGKeyArray,
     *,
     counts: bool = True,
+    mask: masks.Mask = None,
 ) -> dict[str, Float[Array, ""]]:
     """Statistics of the features of a batch; docs/poissonrf.md lists them.
 
     Args:
-        a: the coefficients or the kernel, with one batch axis.
+        a: the coefficients or the kernel.
         xi: the noise.
         rates: λ.
         key: draws the Gaussian controls.
         counts: whether `xi` is centred counts, and so has active atoms to describe.
+        mask: true for the examples that count, over the leading axes of `a`.
     """
     kernel = as_kernel(a)
     xi, rates = as_noise(xi, kernel.atoms), as_rates(rates, kernel.atoms)
-    outputs = chaos.features(kernel, xi)
-    controls = [chaos.features(kernel, z) for z in jax.random.normal(key, (2, *dense(xi).shape))]
-    unit = chaos.normalize(kernel)
-    energy = jax.lax.map(lambda k: energies.energy(k, xi, rates), unit, batch_size=EXAMPLES_AT_ONCE)
-    values = {
-        "energy": energy.mean(),
-        "kurtosis": kurtosis(outputs),
-        "wasserstein": wasserstein(outputs, controls[0]),
-        "wasserstein_floor": wasserstein(controls[1], controls[0]),
+    counted = masks.broadcast(True if mask is None else mask, kernel.batch_shape).ravel()
+    rows = kernel.values.reshape(-1, *kernel.example_shape)
+    kernel = kernel.replace(values=masks.fill(rows, counted))
+    controls = jax.random.normal(key, (2, *dense(xi).shape))
+
+    def example(kernel: Kernel) -> tuple[list[Array], dict[str, Array]]:
+        unit = chaos.normalize(kernel)
+        values = {"energy": energies.energy(unit, xi, rates)}
+        if kernel.order == 2:
+            expected = energies.expected_energy(unit, rates)
+            values["energy_over_floor"] = expected / energies.energy_floor(rates)
+        return [chaos.features(kernel, noise) for noise in (xi, *controls)], values
+
+    features, values = jax.lax.map(example, kernel, batch_size=EXAMPLES_AT_ONCE)
+    # Zeros added to both sides change a Wasserstein distance only by the share that they take.
+    outputs, control, other = (jnp.where(counted[:, None], f, 0) for f in features)
+    share = jnp.maximum(counted.sum(dtype=outputs.dtype), 1) / len(counted)
+    values = {name: masks.mean(value, counted) for name, value in values.items()} | {
+        "kurtosis": kurtosis(outputs, mask=counted),
+        "wasserstein": wasserstein(outputs, control) / share,
+        "wasserstein_floor": wasserstein(other, control) / share,
     }
-    if kernel.order == 2:
-        expected = energies.expected_energy(unit, rates).mean()
-        values["energy_over_floor"] = expected / energies.energy_floor(rates)
     if counts:
         drawn = uncenter(dense(xi), rates).astype(jnp.uint32)
         # Equal rows get equal hashes; different ones collide about once in 2³² pairs.
@@ -54,15 +65,20 @@ def diagnostics(
     return values
 
 
-def kurtosis(x: Float[ArrayLike, "..."]) -> Float[Array, ""]:
+def kurtosis(x: Float[ArrayLike, "..."], *, mask: masks.Mask = None) -> Float[Array, ""]:
     """The fourth central moment of all the entries over their variance squared: 3 if Gaussian."""
-    x = jnp.asarray(x)
-    spread = x.std()
-    return (((x - x.mean()) / jnp.where(spread > 0, spread, 1)) ** 4).mean()
+    x = masks.fill(as_float(x), mask)
+    for _ in range(2):  # the second pass removes the rounding error of a large mean
+        x = x - masks.mean(x, mask)
+    x = x if mask is None else jnp.where(masks.broadcast(mask, x.shape), x, 0)
+    largest = jax.lax.stop_gradient(jnp.abs(x).max())
+    squares = (x / jnp.where(largest > 0, largest, 1)) ** 2
+    return masks.mean(squares**2, mask) / jnp.where(largest > 0, masks.mean(squares, mask), 1) ** 2
 
 
 def wasserstein(x: Float[ArrayLike, "..."], y: Float[ArrayLike, "..."]) -> Float[Array, ""]:
     """The 1-Wasserstein distance between the entries of two arrays of equal size."""
-    return jnp.abs(
-        jnp.sort(jnp.ravel(x), stable=False) - jnp.sort(jnp.ravel(y), stable=False)
-    ).mean()
+    x, y = (jnp.sort(as_float(entries).ravel(), stable=False) for entries in (x, y))
+    if len(x) != len(y):
+        raise ValueError(f"x and y must have equal sizes, got {len(x)} and {len(y)}")
+    return jnp.abs(x - y).mean()

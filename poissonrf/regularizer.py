@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos, energies
+from poissonrf import chaos, energies, masks
 from poissonrf.kernels import Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike
 
@@ -83,6 +83,7 @@ def penalty(
     xi: NoiseLike,
     rates: Float[ArrayLike, " atoms"],
     kernel: nn.Module | None = None,
+    mask: masks.Mask = None,
     key: PRNGKeyArray | None = None,
     state: None = None,
     axis_name: Hashable | None = None,
@@ -96,6 +97,7 @@ def penalty(
         xi: the layer's centred counts.
         rates: λ, the atoms' rates.
         kernel: the layer's kernel module. Without one, `batch` is the coefficients a themselves.
+        mask: true for the examples that count, over the leading axes of `batch`.
         key: draws the sampled atoms. Give every device the same one.
         state: unused.
         axis_name: the mapped axis over which the batch is split, if any.
@@ -103,10 +105,9 @@ def penalty(
     Returns:
         The unweighted penalty, and its diagnostics.
     """
-
-    def mean(x: Array) -> Array:
-        return x.mean() if axis_name is None else jax.lax.pmean(x.mean(), axis_name)
-
+    mean = functools.partial(masks.mean, mask=mask, axis_name=axis_name)
+    if mask is not None:
+        batch = jax.tree.map(lambda x: masks.fill(x, mask), batch)
     if kernel is None and params:
         raise ValueError("kernel is needed to turn params and batch into coefficients")
     outputs: Any = kernel.apply({"params": params.get("kernel", {})}, batch) if kernel else batch
@@ -137,4 +138,6 @@ def penalty(
     var = mean((features - mean(features)) ** 2)
     # A gradient through the denominator would reward heavy tails, which raise the variance.
     value = energy / (jax.lax.stop_gradient(var) ** 2 + EPS) + spec.variance_weight * (var - 1) ** 2
+    if mask is not None:  # a batch of padding alone has no variance to hold at 1
+        value = jnp.where(mean(jnp.ones_like(features)) > 0, value, 0)
     return value, Info(value, energy, var, state)

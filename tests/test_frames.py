@@ -176,6 +176,39 @@ def test_the_unrotated_gradient_term_matches_the_formula_at_any_batch_size(rng):
         )
 
 
+@pytest.mark.parametrize("per_frame", [False, True])
+def test_an_output_gradient_stands_in_for_the_task_loss(rng, per_frame):
+    spec = frames.Spec(gradient_weight=1, rotated=per_frame, per_frame_loss=per_frame)
+    layer, x = frames.FrameAverage(frames.Contraction(6, 2), 2, spec=spec), rng.normal(size=(2, 6))
+    variables = jax.jit(layer.init)(KEY, x)
+
+    def losses(y):
+        return jnp.sin(y).sum(-1)
+
+    def penalty(params, x, given):
+        bound = layer.bind(variables | {"params": params})
+        gradient = jax.grad(lambda y: losses(y).sum())(bound(x, train=True))
+        task = {"output_gradient": gradient} if given else {"task_loss": losses}
+        return (
+            bound.penalty(x, **task)[0] + bound.diagnostics(x, KEY, **task)["gradient_top_energy"]
+        )
+
+    both = jax.jit(jax.value_and_grad(penalty, (0, 1)), static_argnums=2)
+    assert_close(both(variables["params"], x, True), both(variables["params"], x, False))
+
+
+def test_a_wrapped_module_sows_a_penalty_for_each_frame(rng):
+    class Sowing(nn.Module):
+        def __call__(self, x):
+            self.sow("penalties", "peak", x.max())
+            return x
+
+    layer, x = frames.FrameAverage(Sowing(), 3), rng.normal(size=(2, 4))
+    constants = jax.jit(layer.init)(KEY, x)["constants"]
+    _, sown = layer.apply({"constants": constants}, x, mutable="penalties")
+    assert_close(sown, (x @ matrices(constants["frames"], 4).mT).max((1, 2)))
+
+
 def test_the_schedule_rises_only_while_activations_are_coherent(rng):
     def weights(x, state=None):
         def step(state, _):
