@@ -19,6 +19,7 @@ class Basis:
     """Monomials in `n` variables, from `full_basis`, `random_basis` or `basis_from_exponents`.
 
     A basis is a pytree and is hashable, so it passes through `jit` as a plain or a static argument.
+    Bases with the same sizes and the same terms, in the same order, are equal.
 
     Attributes:
         n: the number of variables.
@@ -38,6 +39,20 @@ class Basis:
     def __len__(self) -> int:
         return len(self.cells)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Basis) or self._sizes != other._sizes:
+            return False
+        if any(isinstance(basis.factors, jax.core.Tracer) for basis in (self, other)):
+            return self is other
+        return self is other or np.array_equal(self.factors, other.factors)
+
+    def __hash__(self) -> int:
+        return hash(self._sizes)
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return self.n, self.degree, self.support, len(self)
+
     def __repr__(self) -> str:
         return f"Basis(n={self.n}, degree={self.degree}, support={self.support}, terms={len(self)})"
 
@@ -47,6 +62,10 @@ class Basis:
         alpha = np.zeros((len(self), self.n), np.int32)
         np.add.at(alpha, (np.arange(len(self))[:, None], variables), powers)
         return alpha
+
+    def degrees(self) -> Int[np.ndarray, " terms"]:
+        """The total degree |α| of each term."""
+        return (self.factors // self.n).sum(1)
 
     def subset(self, terms: Int[ArrayLike, " kept"]) -> "Basis":
         """The terms at these positions, in that order. It keeps the degree and the support."""

@@ -1,46 +1,93 @@
 """The polynomial layer."""
 
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg import audit, regularizer
 from bhreg.basis import Basis
-from bhreg.polynomial import evaluate, normalize
+from bhreg.polynomial import as_points, evaluate, normalize, widen
+from bhreg.scales import measure, output_scale
+
+
+def small_normal(key: PRNGKeyArray, shape: Any, dtype: Any = None) -> Array:
+    """`nn.initializers.normal(1e-3)`, which as a closure would not pickle."""
+    return nn.initializers.normal(1e-3)(key, shape, dtype)
 
 
 class Polynomial(nn.Module):
-    """s·P(h/‖h‖∞), with one polynomial P for each output.
-
-    Monomials of high degree are tiny, so the fixed scale s brings their root mean square to 1.
+    """`evaluate(scales()[:, None] * coeffs, points(h), basis)`: a polynomial for each output.
 
     Attributes:
         basis: the monomials.
         features: the number of outputs.
-        normalize: divide each example by its largest entry.
+        normalize: True divides each example by its largest entry, and False leaves it; both scale
+            every term by `output_scale`. "terms" is for tables: it scales each input and each term
+            by what `init` measures on its batch, and keeps in the "constants" collection.
         spec: the form of `penalty`.
         coeffs_init: draws the first coefficients.
+        dtype: of the output. None infers it from the input and the coefficients. The sums are in
+            at least float32 either way.
+        param_dtype: of the coefficients. None keeps that of `coeffs_init`.
     """
 
     basis: Basis
     features: int = 1
-    normalize: bool = True
+    normalize: bool | Literal["terms"] = True
     spec: regularizer.Spec = regularizer.PRESETS["default"]
-    coeffs_init: nn.initializers.Initializer = nn.initializers.normal(1e-3)
+    coeffs_init: nn.initializers.Initializer = small_normal
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike | None = None
 
     def setup(self) -> None:
-        self.coeffs = self.param("coeffs", self.coeffs_init, (len(self.basis), self.features))
+        if self.normalize not in (True, False, "terms"):
+            raise ValueError(f'normalize must be True, False or "terms", got {self.normalize!r}')
+        shape = len(self.basis), self.features
+        self.coeffs = self.param(
+            "coeffs", lambda key: jnp.asarray(self.coeffs_init(key, shape), self.param_dtype)
+        )
 
     def __call__(self, h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch features"]:
-        h = normalize(h) if self.normalize else h
-        return output_scale(self.basis) * evaluate(self.coeffs, h, self.basis)
+        points = self.points(h)
+        if self.normalize == "terms":
+            values = evaluate(self.scales()[:, None] * self.coeffs, points, self.basis)
+        else:
+            values = output_scale(self.basis) * evaluate(self.coeffs, points, self.basis)
+        return values.astype(nn.dtypes.canonicalize_dtype(h, self.coeffs, dtype=self.dtype))
+
+    def points(self, h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
+        """What the monomials see, in at least float32."""
+        h = as_points(h, self.basis)
+        if self.normalize != "terms":
+            return normalize(h) if self.normalize else h
+        if self.is_initializing() and not self.has_variable("constants", "scales"):
+            for name, value in measure(h.reshape(-1, self.basis.n), self.basis).items():
+                self.put_variable("constants", name, value)
+        return h / jnp.broadcast_to(self.input_scales(), h.shape)
+
+    def scales(self) -> Float[Array, " terms"]:
+        """What multiplies each coefficient."""
+        if self.normalize == "terms":
+            return self._constant("scales")
+        return jnp.full(len(self.basis), output_scale(self.basis))
+
+    def input_scales(self) -> Float[Array, " n"]:
+        """What divides each input: ones, unless `normalize` is "terms"."""
+        if self.normalize == "terms":
+            return self._constant("input_scales")
+        return jnp.ones(self.basis.n)
 
     def penalty(
         self, h: Float[ArrayLike, "*batch n"], **keywords: Any
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`bhreg.penalty` with this layer's parameters, basis and spec."""
+        if self.is_initializing():
+            keywords.setdefault("state", None)
+            if h is not None:
+                self.points(h)  # so that `init` gives all the variables through either method
         params = {"coeffs": self.coeffs}
         return regularizer.penalty(params, h, self.spec, basis=self.basis, **keywords)
 
@@ -48,13 +95,7 @@ class Polynomial(nn.Module):
         """`bhreg.diagnostics` of this layer's coefficients, on `spec.validation_probes` probes."""
         return audit.diagnostics(self.coeffs, key, self.basis, self.spec)
 
-
-def output_scale(basis: Basis) -> Float[Array, ""]:
-    """One over the monomials' root mean square, for h uniform on the surface of [−1, 1]ⁿ.
-
-    There one coordinate is ±1 and the others are uniform, so the mean square of a monomial is
-    (1 + 2|α|/n) / ∏ⱼ(2αⱼ + 1).
-    """
-    powers = basis.factors // basis.n
-    mean_squares = (1 + 2 * powers.sum(1) / basis.n) / (2.0 * powers + 1).prod(1)
-    return jnp.asarray(mean_squares.mean() ** -0.5)
+    def _constant(self, name: str) -> Array:
+        if not self.has_variable("constants", name):
+            raise ValueError('normalize="terms" needs the "constants" that init gave with "params"')
+        return widen(self.get_variable("constants", name))

@@ -32,7 +32,7 @@ def evaluate(
     Returns:
         `[*batch]`, or `[*batch, outputs]`.
     """
-    coeffs, h = as_coeffs(coeffs, basis), _as_points(h, basis)
+    coeffs, h = as_coeffs(coeffs, basis), as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
     *matrices, rest = block_matrices(coeffs.reshape(len(basis), -1), basis)
     products = sum(b * (leads + tails * o) for b, leads, tails, o in map(jnp.shape, matrices))
@@ -64,13 +64,13 @@ def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> lis
 @jax.jit
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
-    table = jnp.concatenate(_powers(_as_points(h, basis).T, basis.degree))
+    table = jnp.concatenate(_powers(as_points(h, basis).T, basis.degree))
     return _products(table, basis.factors).T
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
     """h/‖h‖∞ for each example. A blank example stays blank, with a finite gradient."""
-    h = jnp.asarray(h)
+    h = widen(h)
     scale = largest(jnp.abs(h), -1)
     return h / jnp.where(scale > 0, scale, 1)
 
@@ -84,21 +84,29 @@ def largest(x: Array, axis: int) -> Array:
     return jnp.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
 
 
+def widen(x: ArrayLike) -> Array:
+    """In at least float32. NumPy converts its own integers, since JAX would wrap large ones."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+        x = x.astype(float)
+    x = jnp.asarray(x)
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
 def as_coeffs(coeffs: ArrayLike, basis: Basis) -> Array:
     """Checks `coeffs` against the basis, and widens them: bfloat16 phases are too coarse."""
-    coeffs = jnp.asarray(coeffs)
+    coeffs = widen(coeffs)
     if coeffs.ndim not in (1, 2) or len(coeffs) != len(basis):
         raise ValueError(
             f"coeffs must have shape [{len(basis)}] or [{len(basis)}, outputs], got {coeffs.shape}"
         )
-    return coeffs.astype(jnp.promote_types(coeffs.dtype, jnp.float32))
+    return coeffs
 
 
-def _as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
-    h = jnp.asarray(h)
+def as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
+    h = widen(h)
     if h.shape[-1:] != (basis.n,):
         raise ValueError(f"h must have shape [..., {basis.n}], got {h.shape}")
-    return h.astype(jnp.promote_types(h.dtype, jnp.float32))
+    return h
 
 
 def _powers(points: Array, degree: int) -> list[Array]:

@@ -5,11 +5,11 @@ import functools
 import math
 import typing
 from collections.abc import Hashable, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs
@@ -29,6 +29,7 @@ from bhreg.ratio import (
 )
 
 Form = Literal["expected", "probes", "supremum", "l2", "lp", "l1"]
+LEFT_OUT: Any = object()  # unlike None, which says that this is the first call
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,7 @@ class State(NamedTuple):
     Attributes:
         calls: how many calls there have been, modulo `every`.
         peak: the moving maximum of sup|P|/‖c‖₂.
-        latest: the first three fields of `Info`, as last computed.
+        latest: the first three fields of `Info`, on the last call that was not skipped.
     """
 
     calls: Int[Array, ""]
@@ -94,10 +95,10 @@ class State(NamedTuple):
 
 
 class Info(NamedTuple):
-    """Diagnostics, averaged over the layer's outputs. A skipped call repeats the last ones.
+    """Diagnostics, averaged over the layer's outputs. A skipped call repeats the last measures.
 
     Attributes:
-        penalty: the penalty's value.
+        penalty: the value returned, which is 0 on a skipped call.
         ratio: ‖c‖ₚ over the probes' supremum, or over its expectation ‖c‖₂·√H_R without probes.
         effective_terms: (‖c‖ₚ/‖c‖₂)^2m, which is k for k equal coefficients.
         state: the `state` of the next call.
@@ -117,7 +118,8 @@ def penalty(
     *,
     basis: Basis,
     key: PRNGKeyArray | None = None,
-    state: State | None = None,
+    state: State | None = LEFT_OUT,
+    mask: Bool[ArrayLike, "*batch"] | None = None,
     axis_name: Hashable | None = None,
 ) -> tuple[Float[Array, ""], Info]:
     """The penalty of a `Polynomial` layer, averaged over its outputs.
@@ -128,15 +130,21 @@ def penalty(
         spec: the form of the penalty.
         basis: the layer's monomials.
         key: draws the probes. Give every device the same one.
-        state: `info.state` of the last call, or None at the start.
-        axis_name: unused, since nothing is averaged over the batch.
+        state: `info.state` of the last call, or None at the start. `every` and `moving_max`
+            need it.
+        mask, axis_name: unused, since nothing is averaged over the batch.
 
     Returns:
         The unweighted penalty, and its diagnostics.
     """
+    if state is LEFT_OUT and (spec.every > 1 or spec.moving_max is not None):
+        raise ValueError(
+            "every and moving_max need state: pass state=None on the first call, and "
+            "state=info.state on each later one"
+        )
     coeffs = as_coeffs(params["coeffs"], basis)
     zeros = jnp.zeros_like(coeffs[0].real)  # from coeffs, to vary as they do under `shard_map`
-    if state is None:
+    if state is None or state is LEFT_OUT:
         state = State(jnp.int32(0), zeros, jnp.full(3, zeros.sum()))
     measure = functools.partial(_measure, coeffs, state.peak, spec, basis, key)
     if spec.every == 1:
@@ -148,7 +156,7 @@ def penalty(
             state.calls == 0, jax.checkpoint(measure), lambda: skipped
         )
     state = State((state.calls + 1) % spec.every, peak, latest)
-    return value, Info(latest[0], latest[1], latest[2], state)
+    return value, Info(jax.lax.stop_gradient(value), latest[1], latest[2], state)
 
 
 def _measure(

@@ -1,21 +1,65 @@
 """Writes a polynomial for people to read."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs
 
 
-def formula(coeffs: Float[ArrayLike, " terms"], basis: Basis, *, digits: int = 3) -> str:
-    """One polynomial as text, largest term first: `0.82·h1^3·h4^5`, where h1 is `h[..., 1]`."""
-    values = np.asarray(as_coeffs(coeffs, basis))
-    if values.size != len(basis):
+def formula(
+    coeffs: Float[ArrayLike, " terms"],
+    basis: Basis,
+    *,
+    digits: int | None = None,
+    names: Sequence[str] | None = None,
+    origin: Float[ArrayLike, " n"] | None = None,
+) -> str:
+    """One polynomial as text, largest coefficient first: `0.82·h1^3·h4^5`.
+
+    Args:
+        coeffs: c.
+        basis: the monomials.
+        digits: significant digits. None prints the fewest that give back each coefficient.
+        names: of the variables. None calls `h[..., 1]` h1.
+        origin: the polynomial is of h − origin, so a variable prints as `(h0 - 300.15)`.
+    """
+    values = _wide(coeffs)
+    if values.shape not in [(len(basis),), (len(basis), 1)]:
         raise ValueError(f"coeffs must be one polynomial, [{len(basis)}], got {values.shape}")
-    values, terms = values.ravel(), []
-    for t in np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]:
-        powers, variables = np.divmod(np.asarray(basis.factors[t]), basis.n)
-        factors = sorted(zip(variables[powers > 0], powers[powers > 0], strict=True))
-        names = [f"h{j}^{power}".removesuffix("^1") for j, power in factors]
-        terms.append("·".join([f"{values[t]:.{digits}g}", *names]))
-    return " + ".join(terms).replace("+ -", "- ") or "0"
+    values, variables = values.ravel(), _variables(basis.n, names, origin)
+    kept, text = np.flatnonzero(values), ""
+    for t in kept[np.argsort(-np.abs(values[kept]), kind="stable")]:
+        powers, columns = np.divmod(np.asarray(basis.factors[t]), basis.n)
+        factors = sorted(zip(columns[powers > 0], powers[powers > 0], strict=True))
+        words = [f"{variables[j]}^{power}".removesuffix("^1") for j, power in factors]
+        number = _number(values[t], digits)
+        text += "·".join([_added(number) if text else number, *words])
+    return text or "0"
+
+
+def _variables(n: int, names: Sequence[str] | None, origin: ArrayLike | None) -> list[str]:
+    names = [f"h{j}" for j in range(n)] if names is None else list(names)
+    origin = np.zeros(n) if origin is None else _wide(origin)
+    for name, given in {"names": names, "origin": origin}.items():
+        if np.shape(given) != (n,):
+            raise ValueError(f"{name} must have shape [{n}], got {np.shape(given)}")
+    return [
+        f"({name}{_added(_number(-zero))})" if zero else str(name)
+        for name, zero in zip(names, origin, strict=True)
+    ]
+
+
+def _wide(x: ArrayLike) -> np.ndarray:
+    """At least float32, in NumPy, since JAX would narrow float64."""
+    x = np.asarray(x)
+    return x.astype(np.promote_types(x.dtype, np.float32))
+
+
+def _number(value: np.inexact, digits: int | None = None) -> str:
+    return str(value).removesuffix(".0") if digits is None else f"{value:.{digits}g}"
+
+
+def _added(number: str) -> str:
+    return f" - {number[1:]}" if number.startswith("-") else f" + {number}"

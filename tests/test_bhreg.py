@@ -1,9 +1,13 @@
 import collections
+import functools
 import itertools
+import pickle
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.stats
 from helpers import assert_close, assert_finite, assert_matches
@@ -269,7 +273,8 @@ def test_calls_between_applications_skip_the_work(rng, monkeypatch):
         jax.effects_barrier()
         state = info.state
         history.append((bool(calls), bool(value), bool(gradient.any())))
-        assert info.penalty > 0
+        assert info.penalty == value
+        assert info.ratio > 0
     assert history == [(applied,) * 3 for applied in (True, False, False, True, False)]
 
 
@@ -285,6 +290,97 @@ def test_the_layer_normalises_its_input_and_is_safe_on_a_blank_one(rng):
     assert_close(layer.clone(normalize=False).apply(variables, unit), expected)
     gradient = jax.jit(jax.grad(lambda h: layer.apply(variables, h).sum()))(0 * h)
     assert np.abs(gradient).max() < 1
+
+
+@pytest.mark.parametrize("spec", [{"every": 2}, {"form": "probes", "moving_max": 0.9}])
+def test_a_spec_that_needs_state_refuses_to_go_without(spec):
+    layer, h = bhreg.Polynomial(bhreg.full_basis(3, 2, 2), spec=bhreg.Spec(**spec)), np.ones((2, 3))
+    variables = jax.jit(lambda: layer.init(KEY, h, key=KEY, method="penalty"))()
+    with pytest.raises(ValueError, match="state=None"):
+        layer.apply(variables, h, key=KEY, method="penalty")
+    first = functools.partial(layer.apply, key=KEY, state=None, method="penalty")
+    jax.eval_shape(first, variables, h, mask=np.array([True, False]))
+
+
+def test_equal_layers_share_a_trace_and_survive_pickling():
+    traces = []
+    f = jax.jit(traces.append, static_argnums=0)
+    layers = [bhreg.Polynomial(bhreg.full_basis(16, 2, 2)) for _ in range(2)]
+    for layer in [*layers, pickle.loads(pickle.dumps(layers[0]))]:
+        f(layer)
+    assert len(traces) == 1
+    basis = layers[0].basis
+    assert basis.subset([0, 1]) == basis.subset([0, 1]) != basis.subset([1, 0])
+
+
+@pytest.mark.parametrize("normalize", [True, False, "terms"])
+def test_the_layer_is_its_scales_and_points_with_sums_in_float32(rng, normalize):
+    basis, half = bhreg.full_basis(4, 3, 2, lower_degrees=True), jnp.bfloat16
+    layer = bhreg.Polynomial(basis, 2, normalize, param_dtype=half)
+    h = rng.normal(size=(9, 4)).astype(half)
+
+    @jax.jit
+    def run(h):
+        variables = layer.init(KEY, h)
+        bound, wide = layer.bind(variables), layer.clone(dtype=jnp.float32).apply(variables, h)
+        return bound(h), wide, bound.scales(), bound.coeffs, bound.points(h), bound.input_scales()
+
+    output, wide, *parts = run(h)
+    scales, coeffs, points, inputs = (np.asarray(part, float) for part in parts)
+    sizes = np.abs(h.astype(float)).max(1, keepdims=True) if normalize is True else inputs
+    assert_close(points, h.astype(float) / sizes, 1e-6)
+    design = np.prod(points[:, None] ** basis.exponents(), -1)
+    assert_close(wide, design @ (scales[:, None] * coeffs), 1e-5)
+    assert output.dtype == half
+    np.testing.assert_array_equal(output, wide.astype(half))
+
+
+def test_terms_get_their_gain_in_any_units_and_blank_ones_are_safe(rng):
+    basis = bhreg.full_basis(5, 8, 2, lower_degrees=True)
+    layer, flag = bhreg.Polynomial(basis, normalize="terms"), rng.integers(0, 2, 99)
+    h = np.c_[rng.lognormal(size=99), flag, 1 - flag, np.zeros(99), np.ones(99)]
+    sizes = np.sqrt(np.mean(np.prod(h[:, None] ** basis.exponents(), -1) ** 2, 0))
+    degrees = basis.exponents().sum(1)
+    gains = 64 / scipy.special.factorial(degrees) / np.sqrt(np.bincount(degrees)[degrees])
+    init = jax.jit(layer.init_with_output)
+    output, variables = init(KEY, h)
+    assert_close(
+        output,
+        gains
+        / np.where(sizes, sizes, 1)
+        * np.prod(h[:, None] ** basis.exponents(), -1)
+        @ variables["params"]["coeffs"],
+    )
+    assert_close(init(KEY, h * [1e30, 1e-30, 7, 1, 1e12])[0], output)
+    assert_finite(layer.apply(variables, h + 1))
+    with pytest.raises(ValueError, match="constants"):
+        layer.apply({"params": variables["params"]}, h)
+
+
+@pytest.mark.parametrize("rate, error", [(0.03, 1e-4), (0.001, 1e-2)])
+def test_a_layer_with_scaled_terms_fits_a_table(rng, rate, error):
+    x = rng.uniform(-2, 2, (200, 1))
+    y = np.c_[3 * x, x**2] / [3.5, 1.2]
+    basis = bhreg.full_basis(1, 8, 2, lower_degrees=True)
+    layer = bhreg.Polynomial(basis, 2, "terms", coeffs_init=nn.initializers.zeros)
+    optimizer = optax.adamw(optax.cosine_decay_schedule(rate, 1000))
+
+    @jax.jit
+    def fit():
+        variables = layer.init(KEY, x[:150])
+
+        def loss(params):
+            bound = layer.bind(variables | {"params": params})
+            return jnp.mean((bound(x[:150]) - y[:150]) ** 2) + 1e-3 * bound.penalty(x)[0]
+
+        def step(_, carry):
+            updates, state = optimizer.update(jax.grad(loss)(carry[0]), carry[1], carry[0])
+            return optax.apply_updates(carry[0], updates), state
+
+        start = variables["params"], optimizer.init(variables["params"])
+        return layer.apply(variables | {"params": jax.lax.fori_loop(0, 1000, step, start)[0]}, x)
+
+    assert np.mean((fit() - y)[150:] ** 2) < error
 
 
 def test_the_output_scale_is_the_monomials_root_mean_square(rng):

@@ -94,3 +94,18 @@ def test_a_polynomial_prints_as_terms():
     )
     assert bhreg.formula([0.25, 0.82, -0.5, 0], basis) == "0.82·h1^3·h4^5 - 0.5·h0^11·h2 + 0.25"
     assert bhreg.formula(np.zeros(4), basis) == "0"
+    assert bhreg.formula(np.float32([0.82, 0, 0, -2]), basis) == "-2·h0 + 0.82"
+    assert bhreg.formula([1013.25, 0, 0, 2], basis, digits=3) == "1.01e+03 + 2·h0"
+    text = bhreg.formula([0, 2, 0, 1], basis, names=list("Tabcd"), origin=[300.15, -1, 0, 0, 0])
+    assert text == "2·(a + 1)^3·d^5 + 1·(T - 300.15)"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int64, np.float32, np.float64])
+def test_a_formula_as_printed_gives_the_values(rng, dtype):
+    basis = bhreg.full_basis(2, 3, 2, lower_degrees=True)
+    coeffs = (1013.25 * rng.normal(size=len(basis))).astype(dtype)
+    h, origin = rng.normal(size=(9, 2)), rng.normal(size=2)
+    code = bhreg.formula(coeffs, basis, origin=origin).replace("·", "*").replace("^", "**")
+    expected = np.prod((h - origin)[:, None] ** basis.exponents(), -1) @ coeffs.astype(float)
+    tolerance = 1e-14 if coeffs.itemsize == 8 else 2e-7
+    assert_close(eval(code, {"h0": h[:, 0], "h1": h[:, 1]}), expected, tolerance)
