@@ -3,11 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+from reglab.base.text import printable
+
 
 class RunError(Exception):
     """A run that could not go on."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UsageError(RunError):

@@ -1,6 +1,7 @@
 """Where the shipped files and the caches are."""
 
 import os
+import re
 from pathlib import Path
 
 from reglab.base.errors import UsageError, suggest
@@ -23,9 +24,22 @@ def shipped_configs() -> dict[str, Path]:
 
 def find_config(name: str, folder: Path = Path()) -> Path:
     """The file `name` in `folder`, or else the shipped config of that name."""
-    path, shipped = folder / Path(name).expanduser(), shipped_configs()
-    if path.is_file():
+    path, shipped = folder / local_path(name), shipped_configs()
+    if os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises if the name is too long
         return path
-    if name in shipped:
-        return shipped[name]
-    raise UsageError(f"there is no config file {path}; for a shipped one, {suggest(name, shipped)}")
+    if name.lower() in shipped:
+        return shipped[name.lower()]
+    raise UsageError(
+        f"there is no config file {path!s:.300}; for a shipped one, {suggest(name, shipped)}"
+    )
+
+
+def local_path(name: str | Path) -> Path:
+    """The path that a user typed. A URL is refused, since it would name a folder such as `gs:`."""
+    if scheme := re.match(r"(\w[\w+.-]+):/", str(name)):  # one slash, as a Path drops the other
+        raise UsageError(
+            f"{name!s:.300} is a URL, and {scheme[1]:.20}:// is not supported; "
+            "give the path of a local or mounted folder or file"
+        )
+    # Unlike Path.expanduser, this leaves a name such as `~backup` alone, and does not raise.
+    return Path(os.path.expanduser(name))  # noqa: PTH111

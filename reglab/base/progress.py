@@ -8,6 +8,7 @@ from rich import progress
 from rich.console import Console
 
 from reglab.base.scores import Row
+from reglab.base.text import printable
 
 HEADLINES = ("loss", "accuracy", "mse", "validation_accuracy", "validation_mse")
 
@@ -43,4 +44,5 @@ def progress_bar(start: int, total: int, unit: str = "step") -> Iterator[Callabl
 
 
 def _line(row: Row, label: str) -> str:
-    return "  ".join([label, *(f"{n} {row[n]:.4g}" for n in HEADLINES if n in row)]).strip()
+    scores = (f"{name} {row[name]:.4g}" for name in HEADLINES if name in row)
+    return "  ".join([printable(label), *scores]).strip()

@@ -1,38 +1,90 @@
 """The rules that every section of a config shares."""
 
 import dataclasses
-import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import pydantic
 
-from reglab.base.errors import suggest
+from reglab.base.errors import UsageError, suggest
+from reglab.base.home import local_path
+from reglab.base.text import brief
 
-# Unlike Path.expanduser, this leaves a name such as `~backup` alone, and does not raise.
-_absolute = pydantic.AfterValidator(lambda path: Path(os.path.expanduser(path)).resolve())  # noqa: PTH111
-UserPath = Annotated[Path, _absolute]
+GROUPED = re.compile(r"\+?[1-9]\d{0,2}\.\d{3}")  # 10.000 is ten thousand in much of the world
 Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]  # of one axis of a layer
 
 
+def _absolute(path: Path) -> Path:
+    try:
+        return local_path(path).resolve()
+    except UsageError as error:  # so that pydantic names the key
+        raise ValueError(str(error)) from error
+
+
+UserPath = Annotated[Path, pydantic.AfterValidator(_absolute)]
+
+
 class Section(pydantic.BaseModel):
-    """A frozen group of keys that refuses unknown ones, NaN, and `true` for a number."""
+    """A frozen group of keys that refuses unknown ones, NaN, and `true` for a number.
+
+    A choice may be in any case, and `none` stands for null, except under the keys in `names`.
+    """
 
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
+    names: ClassVar[tuple[str, ...]] = ()
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, keys: Any) -> Any:
-        for key, value in keys.items() if isinstance(keys, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
-            if isinstance(value, bool) and cls.model_fields[key].annotation not in (
-                bool,
-                bool | None,
-            ):
-                raise ValueError(f"{key} cannot be {str(value).lower()}")
-        return keys
+    def _read_keys(cls, keys: Any) -> Any:
+        if not isinstance(keys, Mapping):
+            return keys
+        return {key: cls._read(key, value) for key, value in keys.items()}
+
+    @classmethod
+    def _read(cls, key: str, value: Any) -> Any:
+        if key not in cls.model_fields:
+            raise ValueError(f"unknown key {brief(key)}; {suggest(key, cls.model_fields)}")
+        allowed = list(_alternatives(cls.model_fields[key].annotation))
+        if isinstance(value, bool) and bool not in allowed:
+            raise ValueError(f"{key} cannot be {str(value).lower()}")
+        if isinstance(value, list):
+            return [cls._read_item(key, item) for item in value]
+        if int in allowed and float not in allowed:
+            refuse_grouped(key, value)
+        if is_null(value) and key not in cls.names:
+            return "none" if "none" in allowed else None if NoneType in allowed else value
+        return value.lower() if isinstance(value, str) and value.lower() in allowed else value
+
+    @classmethod
+    def _read_item(cls, key: str, item: Any) -> Any:
+        """A block's type is read here, since pydantic needs it to choose the block's class."""
+        if isinstance(item, Mapping) and isinstance(item.get("type"), str):
+            return {**item, "type": item["type"].lower()}
+        return cls._read(key, item)
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
+
+
+def refuse_grouped(key: str, count: Any) -> None:
+    if isinstance(count, float | str) and GROUPED.fullmatch(text := str(count)):
+        raise ValueError(
+            f"{key} is {text}, which could be {float(text):g} or {text.replace('.', '')}; "
+            "write a whole number without separators"
+        )
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    """The types and the literal values that an annotation is made of."""
+    parts = get_args(annotation)
+    if not parts:
+        yield annotation
+    for part in parts[:1] if get_origin(annotation) is Annotated else parts:
+        yield from _alternatives(part)
 
 
 def from_presets(presets: Mapping[str, Any]) -> pydantic.BeforeValidator:

@@ -1,21 +1,24 @@
 """Reads a config from YAML, its bases and the command line's overrides, and writes one back."""
 
-import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
-from ruamel.yaml import YAML, YAMLError
 
 from reglab.base.errors import UsageError, suggest
-from reglab.base.home import find_config
+from reglab.base.home import find_config, local_path
+from reglab.base.schema import is_null
+from reglab.base.text import brief
+from reglab.config import layers, yamltext
+from reglab.config.layers import Tree
 from reglab.config.settings import Config
+from reglab.config.yamltext import dump
 
-# Taken as they are typed, since `workdir=1e-3` names a folder.
-TEXT_KEYS = ("workdir", "data.path", "hosts.coordinator", "hosts.bind")
-Tree = dict[str, Any]
+# The first line of the config.yaml in a run's folder, and in a study's.
+RUN_HEADER = "# Every setting of this run, as reglab resolved it.\n"
+STUDY_HEADER = "# This study, with its bases and overrides merged in by reglab.\n"
 S = TypeVar("S", bound=pydantic.BaseModel)
 
 
@@ -28,106 +31,71 @@ def read(name: str | Path, overrides: Sequence[str] = ()) -> Tree:
     """The same, not yet checked."""
     path = find_config(str(name))
     folder = "runs/studies" if "arms" in (tree := _read(path)) else "runs"
-    return assign({"workdir": f"{folder}/{path.stem}"} | tree, _changes(overrides))
+    return _override({"workdir": f"{folder}/{path.stem}"} | tree, overrides)
 
 
 def copy(name: str, overrides: Sequence[str], target: Path) -> None:
     """Writes the config to a new file that needs no base."""
-    text = dump(assign(_read(find_config(name)), _changes(overrides)))
+    tree = _override(_read(find_config(name)), overrides)
+    for key in layers.unused_data_keys(tree):
+        del tree["data"][key]
     try:
-        with target.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with local_path(target).open("x", encoding="utf-8") as file:
+            file.write(dump(tree))
     except OSError as error:
         raise UsageError(f"--copy needs a new file in a folder that exists: {error}") from error
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
-    return validate(Config, assign(config.model_dump(mode="json"), _changes(overrides)))
-
-
-def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
-    """A copy of `tree` with a new value at each dotted key."""
-    if "data.name" in changes:  # or the old path would win over the name just given
-        changes = {"data.path": None, **changes}
-    for key, value in changes.items():
-        # Inside an arm or a point of a sweep, the rest is itself a dotted key.
-        inner = re.fullmatch(r"(arms\.[^.]+\.(?:set|grid)|sweep\.[^.]+)\.(.+)", key)
-        parts = [*inner[1].split("."), inner[2]] if inner else key.split(".")
-        tree = _replace(tree, parts, value, key)
-    return tree
+    return validate(Config, _override(config.model_dump(mode="json"), overrides))
 
 
 def validate(section: type[S], tree: Tree, source: str = "the config or its overrides") -> S:
     try:
         return section.model_validate(tree)
     except pydantic.ValidationError as error:
-        problems = dict.fromkeys(map(_describe, error.errors()))
-        raise UsageError("\n  ".join([f"in {source}:", *problems])) from error
+        problems = list(dict.fromkeys(map(_describe, error.errors())))
+        raise UsageError("\n  ".join([f"in {source}:", *problems[:10]])) from error
 
 
-def dump(tree: Tree) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.dump(tree, text)
-    return text.getvalue()
+def has_header(path: Path, header: str) -> bool:
+    """Whether the file starts with that line, even if an editor has saved it again."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(2 * len(header)).strip() == header.strip()
 
 
-def _changes(overrides: Sequence[str]) -> Tree:
+def _override(tree: Tree, overrides: Sequence[str]) -> Tree:
     changes: Tree = {}
     for assignment in overrides:
         key, _, text = assignment.partition("=")
         if not key or not text:
-            raise UsageError(f"an override is written key=value, but got {assignment!r}")
+            raise UsageError(f"an override is written key=value, but got {brief(assignment)}")
         changes.pop(key, None)  # a repeated key applies in its last place
-        changes[key] = text if key in TEXT_KEYS and text != "null" else _parse(text, assignment)
-    return changes
+        changes[key] = yamltext.read_override(key, text)
+    layers.check_data(tree := layers.assign(tree, changes), changes)
+    return tree
 
 
-def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(path: Path, children: tuple[Path, ...] = ()) -> Tree:
     chain = (*children, path.resolve())
     if chain[-1] in children:
         raise UsageError(f"base: forms a cycle: {' -> '.join(map(str, chain))}")
-    tree = _parse(path, path)
-    if not isinstance(tree, dict):
+    layer = yamltext.read(path)
+    if not isinstance(layer, dict):
         raise UsageError(f"{path} must hold `key: value` lines")
-    if (base := tree.pop("base", None)) is None:
-        return tree
-    return _merge(_read(find_config(str(base), path.parent), chain), tree)
-
-
-def _parse(source: Path | str, name: object) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(source)
-    except (YAMLError, OSError, ValueError) as error:
-        raise UsageError(f"cannot read {name} as YAML: {error}") from error
-
-
-def _merge(base: Any, changes: Any) -> Any:
-    """Mappings merge key by key; a list or a value replaces the base's."""
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
-
-
-def _replace(node: Any, parts: list[str], value: Any, key: str) -> Any:
-    """A copy of `node` with `value` at `parts`. A YAML anchor may share the original."""
-    if not parts:
-        return value
-    head, *rest = parts
-    if isinstance(node, list):
-        if not head.isdecimal() or (index := int(head)) >= len(node):
-            raise UsageError(f"{key}: {head!r} must be a position from 0 to {len(node) - 1}")
-        return [*node[:index], _replace(node[index], rest, value, key), *node[index + 1 :]]
-    if isinstance(node, str) and key.endswith(f".penalty.{head}"):
-        node = {"preset": node}
-    if not isinstance(node, dict | None):
-        raise UsageError(f"{key}: cannot set {head!r} inside the single value {node!r}")
-    node = node or {}
-    return node | {head: _replace(node.get(head), rest, value, key)}
+    name = layer.pop("base", None)
+    base = {} if is_null(name) else _read(find_config(str(name), path.parent), chain)
+    if path.name == "config.yaml" and any(has_header(path, h) for h in (RUN_HEADER, STUDY_HEADER)):
+        if isinstance(arms := layer.get("arms"), dict):  # here, null is an arm that was taken out
+            layer["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
+        return layers.merge(base, layer) | {"workdir": str(path.parent.resolve())}
+    layers.check_data(tree := layers.merge(base, layer), layer)
+    return tree
 
 
 def _describe(error: Any) -> str:
     """One of pydantic's errors, under the dotted key that an override would use."""
-    location, context = error["loc"], error.get("ctx", {})
+    location, context, given = error["loc"], error.get("ctx", {}), error["input"]
     if location[:1] == ("model",):
         location = location[:2] + location[3:]  # pydantic puts the block's type after its position
     match error["type"]:
@@ -139,9 +107,11 @@ def _describe(error: Any) -> str:
             problem = "a block needs a type"
         case "union_tag_invalid":
             types = context["expected_tags"].replace("'", "").split(", ")
-            problem = f"unknown type {context['tag']!r}; {suggest(context['tag'], types)}"
+            problem = f"unknown type {brief(context['tag'])}; {suggest(context['tag'], types)}"
         case "model_type" | "model_attributes_type":
-            problem = f"expected `key: value` pairs, got {error['input']!r}"
+            problem = f"expected `key: value` pairs, got {brief(given)}"
+        case "int_parsing" | "float_parsing" if re.match(r"[-+]?\d+\W\d", str(given)):
+            problem = f"write numbers as 0.5 and 1000, without separators; got {brief(given)}"
         case _:
-            problem = f"{error['msg']}, got {error['input']!r}"
-    return f"{'.'.join(map(str, location))}: {problem}" if location else problem
+            problem = f"{error['msg']}, got {brief(given)}"
+    return f"{'.'.join(map(str, location)):.200}: {problem:.600}" if location else problem

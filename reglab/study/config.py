@@ -13,6 +13,8 @@ Changes = dict[str, Any]  # a value for each dotted key
 
 
 class Arm(Section):
+    names = ("unpruned",)
+
     set: Changes = Field(default_factory=dict)
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     unpruned: Name | None = None
@@ -25,6 +27,8 @@ class Arm(Section):
 
 class Comparison(Section):
     """That `arm`'s `metric` is below, or above, another arm's or a number."""
+
+    names = ("below", "above")
 
     metric: str
     arm: str

@@ -4,11 +4,11 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from reglab.base.errors import UsageError, suggest
 from reglab.config import configfile
 from reglab.config.hosts import HostsConfig
+from reglab.config.layers import assign, dotted
 from reglab.config.settings import Config
 from reglab.study.config import Changes, Comparison, StudyConfig
 
@@ -70,8 +70,6 @@ def at_point(name: str, point: str) -> str:
 
 def load(tree: configfile.Tree) -> Plan:
     own = {key: tree[key] for key in StudyConfig.model_fields if key in tree}
-    if isinstance(arms := own["arms"], dict):  # null takes out an arm of the base
-        own["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
     study = configfile.validate(StudyConfig, own)
     run_keys = {key: value for key, value in tree.items() if key not in own}
     base, seeds = configfile.validate(Config, run_keys), study.seeds
@@ -118,16 +116,7 @@ def _config(tree: configfile.Tree, source: str, *layers: Changes) -> Config:
         if shared := {key.split(".")[0] for key in changes} & {"seed", "workdir", "hosts"}:
             raise UsageError(f"{source} sets {shared.pop()}, which belongs to the whole study")
         try:
-            tree = configfile.assign(tree, dict(_dotted(changes)))
+            tree = assign(tree, dict(dotted(changes)))
         except UsageError as error:
             raise UsageError(f"in {source}: {error}") from error
     return configfile.validate(Config, tree, source)
-
-
-def _dotted(changes: Changes, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A mapping merges key by key, as with a base. One that names a type is a whole new block."""
-    for key, value in changes.items():
-        if isinstance(value, dict) and value and "type" not in value:
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

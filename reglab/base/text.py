@@ -1,0 +1,21 @@
+"""Makes users' text safe to show."""
+
+import re
+import reprlib
+
+# C0 but for newline and tab, DEL, C1, the marks that reorder or break a line, and lone surrogates.
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring = 2, 80
+
+
+def printable(text: object) -> str:
+    """`text` with each character that a terminal would obey written as its escape."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def brief(value: object) -> str:
+    """The repr of a value of any size, cut to about a line."""
+    return _SHORT.repr(value)

@@ -1,0 +1,130 @@
+"""Lays changes over a config: a file over its base, and dotted keys over either."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from reglab.base.errors import UsageError, suggest
+from reglab.base.schema import is_null
+from reglab.base.text import brief
+from reglab.config.yamltext import CHANGES, POINT
+from reglab.data.config import TeacherConfig
+
+Tree = dict[str, Any]
+
+
+def merge(base: Tree, layer: Tree) -> Tree:
+    """A file's keys over those of its base. The dotted ones apply as overrides do."""
+    nested = {key: value for key, value in layer.items() if "." not in key}
+    changes = {key: value for key, value in layer.items() if "." in key}
+    if twice := changes.keys() & dict(dotted(nested)).keys():
+        raise UsageError(f"{twice.pop()} is set twice in one file, once with dots; keep one")
+    tree = _merge(_without_old_path(base, dict(dotted(layer))), nested)
+    for group in ("arms", "sweep"):  # null takes out one of the base's; a new one changes nothing
+        if isinstance(entries := tree.get(group), dict):
+            tree[group] = {
+                name: {} if is_null(entry) else entry
+                for name, entry in entries.items()
+                if not (is_null(entry) and name in _mapping(base, group))
+            }
+    return assign(tree, changes)
+
+
+def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
+    """A copy of `tree` with a new value at each dotted key."""
+    tree = _without_old_path(tree, changes)
+    for key, value in changes.items():
+        parts = _parts(key)
+        if len(parts) == 2 and parts[0] in ("arms", "sweep") and is_null(value):
+            if parts[1] not in (entries := _mapping(tree, parts[0])):
+                raise UsageError(f"there is no {key} to take out; {suggest(parts[1], entries)}")
+            tree = tree | {parts[0]: {k: v for k, v in entries.items() if k != parts[1]}}
+        else:
+            tree = _replace(tree, parts, value, key)
+    return tree
+
+
+def dotted(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A mapping merges key by key, as with a base. One that names a type is a whole new block."""
+    for key, value in changes.items():
+        if isinstance(value, dict) and value and "type" not in value:
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
+    """Speaks up if `layer`, which is part of `tree`, sets a key that the data does not use."""
+    data = _mapping(tree, "data")
+    given = [key.split(".")[1] for key, _ in dotted(layer) if key.startswith("data.")]
+    for key in filter(given.__contains__, unused_data_keys(tree)):
+        if data.get("name") == "teacher" or key == "name":  # as --copy once wrote them
+            logging.getLogger(__name__).warning(
+                "warning: data.path is read, and data.%s is not used; take out one of them", key
+            )
+            return
+        needs = "data.name=teacher" if key == "teacher" else "a TFDS set as data.name"
+        raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")
+
+
+def unused_data_keys(tree: Tree) -> list[str]:
+    """Those that are set, and mean nothing for the source. Arms may each choose another source."""
+    data = {key: value for key, value in _mapping(tree, "data").items() if not is_null(value)}
+    source = "path" if "path" in data else str(data.get("name", "")).lower()
+    if not source or re.search(r"'data['.]", str([tree.get("arms"), tree.get("sweep")])):
+        return []
+    is_unused = {
+        "image_size": source in ("path", "digits", "teacher"),
+        "teacher": source != "teacher" and data.get("teacher") != TeacherConfig().model_dump(),
+        "name": source == "path",
+    }
+    return [key for key in is_unused if key in data and is_unused[key]]
+
+
+def _mapping(tree: Tree, key: str) -> Tree:
+    return tree[key] if isinstance(tree.get(key), dict) else {}
+
+
+def _without_old_path(tree: Tree, changes: Mapping[str, Any]) -> Tree:
+    """Or that path would win over the name just given."""
+    if is_null(changes.get("data.name")) or "path" not in _mapping(tree, "data"):
+        return tree
+    return tree | {"data": tree["data"] | {"path": None}}
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    """Mappings merge key by key; a list or a value replaces the base's."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+
+
+def _parts(key: str) -> list[str]:
+    """The steps to `key`. Dots stay in the name of an arm or a point, and in the keys it sets."""
+    if match := re.fullmatch(r"(arms)\.(.+?)\.(set|grid|unpruned)(?:\.(.+))?", key):
+        return list(filter(None, match.groups()))
+    if re.fullmatch(POINT, key.replace("arms", "sweep", 1)):
+        return key.split(".", 1)
+    if match := re.fullmatch(rf"({CHANGES})\.(.+)", key):
+        return [*match[1].split(".", 1), match[2]]
+    return key.split(".")
+
+
+def _replace(node: Any, parts: list[str], value: Any, key: str) -> Any:
+    """A copy of `node` with `value` at `parts`."""
+    if not parts:
+        return value
+    head, *rest = parts
+    if isinstance(node, list):
+        if head not in map(str, range(len(node))):
+            raise UsageError(f"{key}: {head!r} must be a position from 0 to {len(node) - 1}")
+        index = int(head)
+        return [*node[:index], _replace(node[index], rest, value, key), *node[index + 1 :]]
+    if is_null(node):
+        node = {}
+    if isinstance(node, str) and key.endswith(f".penalty.{head}"):
+        node = {"preset": node}
+    if not isinstance(node, dict):
+        raise UsageError(f"{key}: cannot set {head!r} inside the single value {brief(node)}")
+    return node | {head: _replace(node.get(head), rest, value, key)}
