@@ -8,13 +8,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from reglab.tasks.base import Task
 
-@jax.tree_util.register_static
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Classification:
+class Classification(Task):
     """Output k is the logit of the k-th smallest label."""
 
-    labels: tuple[float | str, ...]
+    rising = ("accuracy",)
+    labels: tuple[float | str, ...] = dataclasses.field(metadata={"static": True})
 
     def __str__(self) -> str:
         return f"classification, {self.outputs} classes"
@@ -36,7 +39,10 @@ class Classification:
     def decode(self, logits: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[logits.argmax(-1)]
 
-    def loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Float[Array, "*batch"]:
+    def probabilities(self, logits: Array) -> Array:
+        return jax.nn.softmax(logits)
+
+    def default_loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Array:
         y = jnp.broadcast_to(y, logits.shape[:-1])
         return optax.softmax_cross_entropy_with_integer_labels(logits, y)
 
