@@ -22,13 +22,19 @@ class Scaling(NamedTuple):
 
     def apply(self, x: np.ndarray) -> Float[np.ndarray, "examples width"]:
         """Subtracts in float64, so that a large offset such as a timestamp's costs no precision."""
-        return np.concatenate(
-            [((c - self.mean) / self.std).astype(np.float32) for c in in_float64(x)]
-        )
+        with np.errstate(over="ignore"):
+            chunks = [(chunk / self.std).astype(np.float32) for chunk in deviations(x, self.mean)]
+        return np.concatenate(chunks)
 
 
-def in_float64(x: np.ndarray) -> Iterator[np.ndarray]:
+def deviations(x: np.ndarray, origin: np.ndarray | float) -> Iterator[np.ndarray]:
+    """x − origin in float64, for a few flattened examples at a time."""
     rows = max(CHUNK // math.prod(x.shape[1:]), 1)
     for start in range(0, len(x), rows):
         chunk = x[start : start + rows]
-        yield chunk.reshape(len(chunk), -1).astype(np.float64)
+        chunk = chunk.reshape(len(chunk), -1)
+        if chunk.dtype.kind in "iu" and chunk.itemsize == 8:
+            lost = np.where(np.abs(chunk) > 2**53, chunk % 2**11, 0)  # what float64 would round off
+            yield (chunk - lost).astype(np.float64) - origin + lost
+        else:
+            yield chunk.astype(np.float64) - origin

@@ -1,5 +1,6 @@
 """Makes users' text safe to show."""
 
+import logging
 import re
 import reprlib
 
@@ -7,6 +8,7 @@ import reprlib
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+LOGGER = logging.getLogger("reglab")
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring = 2, 80
 
@@ -14,6 +16,10 @@ _SHORT.maxlevel, _SHORT.maxstring = 2, 80
 def printable(text: object) -> str:
     """`text` with each character that a terminal would obey written as its escape."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def warn(text: str) -> None:
+    LOGGER.warning("warning: %s", printable(text))
 
 
 def brief(value: object) -> str:

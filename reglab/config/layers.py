@@ -1,13 +1,12 @@
 """Lays changes over a config: a file over its base, and dotted keys over either."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reglab.base.errors import UsageError, suggest
 from reglab.base.schema import is_null
-from reglab.base.text import brief
+from reglab.base.text import brief, warn
 from reglab.config.yamltext import CHANGES, POINT
 from reglab.data.config import TeacherConfig
 
@@ -60,9 +59,7 @@ def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
     given = [key.split(".")[1] for key, _ in dotted(layer) if key.startswith("data.")]
     for key in filter(given.__contains__, unused_data_keys(tree)):
         if data.get("name") == "teacher" or key == "name":  # as --copy once wrote them
-            logging.getLogger(__name__).warning(
-                "warning: data.path is read, and data.%s is not used; take out one of them", key
-            )
+            warn(f"data.path is read, and data.{key} is not used; take out one of them")
             return
         needs = "data.name=teacher" if key == "teacher" else "a TFDS set as data.name"
         raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")

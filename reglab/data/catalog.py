@@ -16,11 +16,9 @@ from tensorflow_datasets.core.download.download_manager import NonMatchingChecks
 from reglab.base.errors import UsageError, suggest
 from reglab.base.home import cache_folder
 from reglab.data import files
-from reglab.data.config import DataConfig
+from reglab.data.config import EMBEDDED, ORIGINALS, DataConfig
 from reglab.data.source import ARRAYS, Source, check_size
 
-# Preparing a set needs TensorFlow. These need no preparing, since `files` reads their originals.
-ORIGINALS = ("mnist", "fashion_mnist", "cifar10")
 DOWNLOAD_ERRORS = (OSError, tfds.download.DownloadError, NonMatchingChecksumError)
 RESIZED = 64  # the side given to images of many sizes
 
@@ -30,7 +28,7 @@ def load(config: DataConfig) -> Source:
     try:
         builder = tfds.builder(name, data_dir=config.tfds_dir)
     except tfds.core.DatasetNotFoundError as error:
-        known = ["digits", "teacher", *ORIGINALS]
+        known = EMBEDDED + ORIGINALS
         raise UsageError(
             f"data.name: TFDS finds no set {name!r}; {suggest(name, known)}"
         ) from error

@@ -11,7 +11,7 @@ from reglab import tasks
 from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
 from reglab.base.scaling import Scaling
-from reglab.data import embedded, files, scaling, targets
+from reglab.data import embedded, files, npz, scaling, targets
 from reglab.data.config import DataConfig
 from reglab.data.source import Source, check_arrays
 
@@ -79,32 +79,35 @@ def load(config: DataConfig, seed: int) -> Dataset:
         )
     else:
         task = targets.classification(source)
-    y = np.concatenate([task.encode(source.y_train), task.encode(source.y_test)])
+    y = np.concatenate([task.encode(part) for part in source.arrays("y").values()])
 
     inputs = scaling.fit(source.x_train[train], mode)
-    parts = source.x_train, source.x_test
+    parts = source.arrays("x").values()
     if all(part.dtype == np.uint8 for part in parts):
         examples = Examples(np.concatenate([p.reshape(len(p), -1) for p in parts]), y, inputs, task)
     else:
         x = np.concatenate([inputs.apply(part) for part in parts])
         examples = Examples(x, y, Scaling.identity(x.shape[1]), task)
-    digest = sha256([source.x_train, source.y_train, source.x_test, source.y_test])
+    if not np.isfinite([examples.x.min(), examples.x.max(), y.min(), y.max()]).all():
+        way_out = "set data.standardize=auto" if mode == "none" else "look for a stray value"
+        raise UsageError(f"{source.name} has values too large for float32; {way_out}")
+    digest = sha256(list(source.arrays().values()))
     return Dataset(source.name, source.x_train.shape[1:], examples, splits, inputs, digest, seed)
 
 
 def load_test(config: DataConfig, seed: int) -> tuple[str, np.ndarray, np.ndarray | None]:
-    """A source's name, and its raw test examples. An .npz file needs `x_test` alone."""
+    """A source's name, and its raw test examples. An .npz file needs only a sound `x_test`."""
     if config.path and config.path.suffix.lower() == ".npz":
-        arrays = files.npz_arrays(config.path, needed=["x_test"], optional=["y_test"])
-        check_arrays(str(config.path), arrays)
-        return str(config.path), arrays["x_test"], arrays.get("y_test")
+        x, y = npz.read_test(config.path)
+        check_arrays(str(config.path), {"x_test": x})
+        return str(config.path), x, y
     source = _source(config, seed)
     return source.name, source.x_test, source.y_test
 
 
 def _source(config: DataConfig, seed: int) -> Source:
     if config.path:
-        return files.read(config.path)
+        return files.read(config.path, own_validation=config.validation == "auto")
     if config.name == "digits":
         return embedded.digits()
     if config.name == "teacher":
@@ -114,17 +117,18 @@ def _source(config: DataConfig, seed: int) -> Source:
     return catalog.load(config)
 
 
-def _split(source: Source, validation: float, seed: int) -> dict[str, np.ndarray]:
+def _split(source: Source, validation: float | str, seed: int) -> dict[str, np.ndarray]:
     count = len(source.x_train)
-    held = round(validation * count if validation < 1 else validation)
+    test = count + np.arange(len(source.x_test))
+    if source.x_val is not None:
+        own = test[-1] + 1 + np.arange(len(source.x_val))
+        return {"train": np.arange(count), "validation": own, "test": test}
+    share = 0.1 if isinstance(validation, str) else validation
+    held = round(share * count if share < 1 else share)
     if held >= count:
         raise UsageError(f"data.validation leaves none of the {count} examples to train on")
     order = np.random.default_rng([SPLIT, seed]).permutation(count)
-    return {
-        "train": np.sort(order[held:]),
-        "validation": np.sort(order[:held]),
-        "test": count + np.arange(len(source.x_test)),
-    }
+    return {"train": np.sort(order[held:]), "validation": np.sort(order[:held]), "test": test}
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,23 +1,21 @@
 """Reads IDX files, CIFAR-10's binary batches and .npz archives."""
 
-import contextlib
 import gzip
 import io
 import math
 import re
 import tarfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 
 from reglab.base.errors import UsageError
+from reglab.data import npz
 from reglab.data.config import TaskName
-from reglab.data.source import ARRAYS, Source, check_size
+from reglab.data.source import ARRAYS, Source, check_size, reading
 
 # The usual names are train-images-idx3-ubyte.gz and t10k-labels-idx1-ubyte.gz; copies vary.
 IDX_NAMES = {
@@ -30,13 +28,13 @@ CIFAR_NAMES = re.compile(r"(data_batch_\d+|test_batch)\.bin")
 CIFAR_RECORD = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
 
 
-def read(path: Path) -> Source:
+def read(path: Path, *, own_validation: bool = True) -> Source:
     """Reads whatever `data.path` names."""
     if not path.exists():
         raise UsageError(f"data.path: {path} does not exist")
     if path.suffix.lower() == ".npz":
-        return Source(str(path), **npz_arrays(path, ARRAYS))
-    with _reading(path):
+        return npz.read(path, own_validation=own_validation)
+    with reading(path):
         return parse(str(path), unpack(path))
 
 
@@ -75,24 +73,11 @@ def parse(name: str, files: Mapping[str, bytes]) -> Source:
                 "Expected train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- twins, "
                 "or the .bin files of CIFAR-10's binary (not Python) version"
             )
-        with _reading(f"{matches[0]} in {name}"):
+        with reading(f"{matches[0]} in {name}"):
             arrays.append(_idx(files[matches[0]]))
     x_train, y_train, x_test, y_test = arrays
     task: TaskName = "auto" if y_train.dtype.kind == "f" else "classification"
     return Source(name, x_train, y_train, x_test, y_test, task)
-
-
-def npz_arrays(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
-    with _reading(path), np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
-        if missing := [name for name in needed if name not in archive]:
-            raise UsageError(f"{path} lacks {', '.join(missing)}; it holds {', '.join(archive)}")
-        with zipfile.ZipFile(path) as listing:
-            check_size(path, sum(info.file_size for info in listing.infolist()))
-        arrays = {}
-        for name in filter(archive.__contains__, [*needed, *optional]):
-            with _reading(f"{name} in {path}"):
-                arrays[name] = archive[name]
-    return arrays
 
 
 def _idx(content: bytes) -> np.ndarray:
@@ -135,18 +120,3 @@ def _named(source: Path, found: Iterable[tuple[str, int, Callable[[], bytes]]]) 
             if files.setdefault(name, content := read_file()) != content:
                 raise ValueError(f"it holds two different files named {name}")
     return files
-
-
-@contextlib.contextmanager
-def _reading(name: object) -> Iterator[None]:
-    try:
-        yield
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        zlib.error,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-    ) as error:
-        raise UsageError(f"cannot read {name}: {error}") from error

@@ -1,12 +1,14 @@
 """Standardises inputs and regression targets with the training split's statistics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reglab.base.scaling import Scaling, in_float64
+from reglab.base.scaling import Scaling, deviations
 from reglab.data.config import Standardize
+
+PIXELS = 64  # a flat array of bytes with fewer columns is a table
 
 
 def fit(x: np.ndarray, mode: Standardize) -> Scaling:
@@ -20,17 +22,27 @@ def fit(x: np.ndarray, mode: Standardize) -> Scaling:
         means = np.reshape(sum(chunk.sum(0) for chunk in chunks), shape) / len(x)
         return np.broadcast_to(means.mean(pooled, keepdims=True), shape).ravel()
 
-    mean = average(in_float64(x))
-    mean = mean + average(chunk - mean for chunk in in_float64(x))  # takes out the rounding error
-    std = np.sqrt(average((chunk - mean) ** 2 for chunk in in_float64(x)))
-    return Scaling(mean, np.where(std > 1e-14 * np.abs(mean), std, 1.0))  # constants keep scale 1
+    def extreme(reduce: Callable[..., np.ndarray]) -> np.ndarray:
+        values = reduce(x, (0, *(axis + 1 for axis in pooled)), keepdims=True)[0]
+        return np.broadcast_to(values, shape).ravel()
+
+    low, high = extreme(np.min), extreme(np.max)
+    # In units of a power of two, which round nothing, no sum or square overflows or vanishes.
+    unit = np.ldexp(0.5, np.frexp(np.abs(np.array([low, high], np.float64)).max(0))[1])
+    mean = unit * average(chunk / unit for chunk in deviations(x, 0))
+    mean += unit * average(chunk / unit for chunk in deviations(x, mean))  # the rounding error
+    std = unit * np.sqrt(average((chunk / unit) ** 2 for chunk in deviations(x, mean)))
+    rounding = 1e-14 * np.abs(mean)
+    varies = std > rounding if x.dtype.kind == "f" else low < high
+    return Scaling(mean, np.where(varies, std, np.maximum(rounding, 1)))
 
 
 def _pooled_axes(x: np.ndarray, mode: Standardize) -> tuple[int, ...]:
     """The axes of one example whose entries share a mean and a scale."""
     shape, axes = x.shape[1:], tuple(range(x.ndim - 1))
     if mode == "auto":
-        is_table = sum(size > 1 for size in shape) <= 1 and x.dtype != np.uint8
+        is_pixels = x.dtype == np.uint8 and math.prod(shape) >= PIXELS
+        is_table = sum(size > 1 for size in shape) <= 1 and not is_pixels
         mode = "columns" if is_table else "channels" if len(shape) > 2 else "global"
     if mode == "channels":
         channels_first = len(shape) == 3 and shape[0] <= 4 < shape[-1]

@@ -1,7 +1,11 @@
 """What every reader returns."""
 
+import contextlib
 import dataclasses
 import itertools
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,6 +14,7 @@ from reglab.base.errors import UsageError
 from reglab.data.config import Standardize, TaskName
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+VALIDATION = ("x_val", "y_val")
 MAX_BYTES = 32 * 2**30  # unpacked; every device holds a copy
 
 
@@ -24,13 +29,20 @@ class Source:
     y_test: np.ndarray
     task: TaskName = "auto"
     standardize: Standardize = "auto"
+    x_val: np.ndarray | None = None
+    y_val: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        check_arrays(self.name, {name: getattr(self, name) for name in ARRAYS})
+        check_arrays(self.name, self.arrays())
+
+    def arrays(self, role: str = "") -> dict[str, np.ndarray]:
+        """All that it has, or those of x or of y: for training, testing and then validation."""
+        names = ARRAYS if self.x_val is None else ARRAYS + VALIDATION
+        return {name: getattr(self, name) for name in names if name.startswith(role)}
 
 
 def check_arrays(source: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """Checks each of the four arrays that is present, and each pair that must agree."""
+    """Checks each array, and each pair that must agree."""
     for problem in _problems(arrays):
         raise UsageError(f"{source}: {problem}")
 
@@ -40,6 +52,21 @@ def check_size(source: object, size: int) -> None:
         raise UsageError(
             f"{source} holds {size / 2**30:,.1f} GiB, past the limit of {MAX_BYTES / 2**30:g}"
         )
+
+
+@contextlib.contextmanager
+def reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        zlib.error,
+        zipfile.BadZipFile,
+        tarfile.TarError,
+    ) as error:
+        raise UsageError(f"cannot read {name}: {error}") from error
 
 
 def _problems(arrays: Mapping[str, np.ndarray]) -> Iterator[str]:

@@ -1,49 +1,79 @@
 """Tells from a source's targets what its task is."""
 
-import logging
+import functools
 
 import numpy as np
 
 from reglab.base.errors import UsageError
+from reglab.base.text import brief, warn
 from reglab.data.config import TaskName
 from reglab.data.source import Source
 from reglab.tasks.classification import Classification, as_labels
 
+FEW = 10  # whole numbers that are taken for classes, whatever they are
+
 
 def infer(source: Source, task: TaskName) -> TaskName:
-    """Resolves `auto`: text, one-hot rows and a few whole numbers are class labels."""
+    """Resolves `auto`: text and one-hot rows are classes, and fractions are amounts."""
     y = as_labels(source.y_train)
     is_text = y.dtype.kind == "U"
-    if is_text != (source.y_test.dtype.kind in "US"):
-        raise UsageError(f"{source.name}: one of y_train and y_test is text, and the other is not")
+    for name, other in source.arrays("y").items():
+        if is_text != (other.dtype.kind in "US"):
+            raise UsageError(
+                f"{source.name}: one of y_train and {name} is text, and the other is not"
+            )
     if is_text and (task == "regression" or y.ndim > 1):
         raise UsageError(
             f"{source.name}: y_train is text, so it must be one class label an example"
         )
     if task != "auto":
         return task
-    if y.ndim > 1 or (y.dtype.kind == "f" and (y != np.round(y)).any()):
-        return "regression"
-    distinct = len(np.unique(y))
-    if is_text or distinct <= max(20, len(y) / 10):
+    if is_text:
         return "classification"
-    if y.dtype.kind == "f":
+    if y.dtype.kind == "f" and ((y != np.round(y)).any() or np.abs(y).max() > 2**53):
+        return "regression"
+    if y.ndim > 1:
+        raise UsageError(
+            f"{source.name}: y_train has {y.shape[1]} whole numbers an example, which could be "
+            "tokens, labels or amounts. For amounts, set data.task=regression; classification "
+            "takes one label or a one-hot row for each example"
+        )
+    return _of_whole_numbers(source.name, y)
+
+
+def _of_whole_numbers(name: str, y: np.ndarray) -> TaskName:
+    """Classes recur, and many of them are numbered from 0 or 1 and are about equally common."""
+    values, counts = np.unique(y, return_counts=True)
+    distinct, is_float = len(values), y.dtype.kind == "f"
+    is_numbered = values[0] in (0, 1) and values[-1] == int(values[0]) + distinct - 1
+    recurs, is_common = distinct <= len(y) / 2, distinct <= max(20, len(y) / 10)
+    if distinct <= 2 or (distinct <= FEW and (recurs or is_numbered)):
+        return "classification"
+    is_even = counts.min() >= counts.mean() / 5
+    if is_numbered and is_even and recurs and is_common and (distinct <= 20 or not is_float):
+        return "classification"
+    if (is_float and not is_common) or not (is_numbered or recurs):
+        return "regression"
+    if is_float and distinct > 20 and not is_numbered:
         return "regression"
     raise UsageError(
-        f"{source.name}: y_train has {distinct} distinct integers in {len(y)} examples, which "
+        f"{name}: y_train has {distinct} distinct whole numbers in {len(y)} examples, which "
         "could be classes or amounts; set data.task=classification or data.task=regression"
     )
 
 
 def classification(source: Source) -> Classification:
-    train, test = as_labels(source.y_train), as_labels(source.y_test)
-    if train.ndim > 1 or test.ndim > 1:
-        raise UsageError(f"{source.name}: classes need one label or a one-hot row for each example")
-    if len(unseen := np.setdiff1d(test, train)):
-        logging.getLogger(__name__).warning(
-            "warning: y_test has labels that y_train lacks: %s", unseen[:10].tolist()
-        )
-    labels = np.union1d(train, test)
+    parts = {name: as_labels(y) for name, y in source.arrays("y").items()}
+    for name, y in parts.items():
+        if y.ndim > 1:
+            raise UsageError(
+                f"{source.name}: classes need one label or a one-hot row for each example"
+            )
+        if len(unseen := np.setdiff1d(y, parts["y_train"])):
+            warn(f"{name} has labels that y_train lacks: {brief(unseen.tolist())}")
+    labels = functools.reduce(np.union1d, parts.values()).tolist()
     if len(labels) < 2:
-        raise UsageError(f"{source.name}: every example in y_train has the label {labels[0]}")
-    return Classification(tuple(labels.tolist()))
+        raise UsageError(
+            f"{source.name}: every example in y_train has the label {brief(labels[0])}"
+        )
+    return Classification(tuple(labels))
