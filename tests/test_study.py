@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import PAGES, assert_close, snippets
+from matplotlib.figure import Figure
 from runs import contents, run, summary_of
 from sklearn.linear_model import Lasso
 
@@ -13,8 +14,10 @@ import bhreg
 import train
 from reglab import data, study
 from reglab.base import home
+from reglab.base.errors import UsageError
 from reglab.config import configfile
 from reglab.inference import load_run
+from reglab.study import fingerprint, trials
 
 BASE = """
 steps: 60
@@ -52,6 +55,20 @@ def files(scratch_folders):
 
 def results():
     return json.loads(Path("study/results.json").read_bytes())
+
+
+def pretend(*overrides):
+    """Runs the study without training, and returns the config of each run that it made."""
+    made = []
+
+    def fake(config, dataset):
+        config.workdir.mkdir(parents=True, exist_ok=True)
+        made.append(config)
+        return {"validation_loss": config.optimizer.lr, "test_loss": 2.5}
+
+    arguments = ["criteria=[]", "metrics=[]", "seeds=2", *overrides]
+    study.run(study.load(configfile.read("study.yaml", arguments)), fake, [])
+    return made
 
 
 def test_a_study_tunes_compares_reports_and_resumes(monkeypatch):
@@ -170,6 +187,11 @@ def test_lasso_is_scikit_learns_on_the_layers_monomials():
         ("arms.heavy.unpruned=whole", "no block with prune"),
         ("arms={../up: {}}", "should match pattern"),
         ("criteria.0.all.0.below=hevy", "did you mean 'heavy'"),
+        ("arms.tuned.grid.model.0.weight=[0,1,0,5]", "has model.0.weight=0 twice"),
+        ("arms.tuned.grid={model.0.penalty: [default, {preset: default}]}", "twice"),
+        ("arms.heavy.set.data.image_size=8", "data.image_size does nothing"),
+        ("arms.Heavy={}", "differ only in case"),
+        ("arms.hevy=null", "did you mean 'heavy'"),
         ("select=test_loss", "^validation_"),
         ("seeds=[1, 1]", "a seed twice"),
         ("seeds=1e9", "seeds"),
@@ -182,6 +204,65 @@ def test_a_mistake_is_named_before_anything_trains(capsys, override, message):
     assert train.main(["study.yaml", override]) == 2
     assert message in capsys.readouterr().err
     assert not Path("study").exists()
+
+
+def test_trials_of_other_code_stop_the_study_and_stay_as_they_are(monkeypatch):
+    code = fingerprint.current()
+    assert {"jax", "train.py", "bhreg/layer.py", "reglab/data/dataset.py"} <= code.keys()
+    assert "reglab/study/report.py" not in code
+    pretend("arms={a: }")
+    before = contents("study")
+    monkeypatch.setattr(fingerprint, "current", lambda: code | {"train.py": "other"})
+    with pytest.raises(UsageError, match=r"(?s)change to train\.py\. Add workdir=NEW.*report\.md"):
+        pretend("arms={a: }", "seeds=3")
+    assert contents("study") == before
+
+    monkeypatch.setattr(fingerprint, "current", lambda: code | {"net.py": "of a new arm"})
+    assert not pretend("arms={a: }")
+    Path("study", fingerprint.FILE).unlink()
+    with pytest.raises(UsageError, match="other code may have made them"):
+        pretend("arms={a: }")
+
+
+def test_a_blank_arm_runs_unless_it_takes_out_one_of_the_base():
+    Path("child.yaml").write_text("base: study.yaml\ncriteria: []\narms:\n  wild:\n  baseline:\n")
+    plan = study.load(configfile.read("child.yaml"))
+    assert list(plan.entries) == ["tuned", "heavy", "baseline"]
+    assert plan.entries["baseline"].configs == [plan.base]
+    pretend("arms={a: , b: {set: }}")
+    assert list(study.load(configfile.read("study/config.yaml")).entries) == ["a", "b"]
+
+
+def test_a_damaged_outcome_is_made_again():
+    pretend("arms={a: }", "seeds=4")
+    paths = [Path("study", folder, "trial.json") for folder in results()["runs"]["a"]]
+    damaged = [paths[0].read_text().replace("2.5", "9.5"), "[1]", paths[3].read_text()]
+    for path, text in zip(paths, damaged, strict=False):
+        path.write_text(text)
+    assert [config.seed for config in pretend("arms={a: }", "seeds=4")] == [0, 1, 2]
+    assert results()["arms"]["a"]["test_loss"] == [2.5] * 4
+
+
+def test_runs_of_one_program_are_consecutive_and_old_programs_are_dropped(monkeypatch):
+    dropped = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: dropped.append(True))
+    monkeypatch.setattr(trials, "MAX_PROGRAMS", 2)
+    made = pretend("arms={a: {grid: {optimizer.lr: [1, 2], model.0.degree: [1, 2, 3, 4, 5]}}}")
+    assert [config.model[0].degree for config in made] == sorted([1, 2, 3, 4, 5] * 4)
+    assert len(dropped) == 2
+
+
+def test_users_words_stay_text_in_figures_the_report_and_the_terminal(monkeypatch, capsys):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    pretend(
+        "arms={_a: {grid: {optimizer.lr: [1, 2]}}, 64: {grid: {optimizer: {lr: [3, 4]}}}}",
+        r'criteria=[{claim: "\e[2J", all: [{metric: test_loss, arm: 64, below: _a}]}]',
+    )
+    assert [text.get_text() for text in drawn[-1].legends[0].get_texts()] == ["_a", "64"]
+    assert "\x1b" not in capsys.readouterr().out + Path("study/report.md").read_text("utf-8")
+    with pytest.raises(UsageError, match="64 could be a number or an arm"):
+        pretend("arms={a: , 64: }", "criteria=[{claim: c, all: [{metric: m, arm: a, below: 64}]}]")
 
 
 def test_a_misspelt_metric_is_named_after_the_first_seed(capsys):

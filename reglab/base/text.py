@@ -1,8 +1,10 @@
 """Makes users' text safe to show."""
 
+import contextlib
 import logging
 import re
 import reprlib
+from collections.abc import Iterator
 
 # C0 but for newline and tab, DEL, C1, the marks that reorder or break a line, and lone surrogates.
 _CONTROL = re.compile(
@@ -20,6 +22,23 @@ def printable(text: object) -> str:
 
 def warn(text: str) -> None:
     LOGGER.warning("warning: %s", printable(text))
+
+
+@contextlib.contextmanager
+def warning_once() -> Iterator[None]:
+    """Inside this, a warning is not repeated."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    LOGGER.addFilter(is_new)
+    try:
+        yield
+    finally:
+        LOGGER.removeFilter(is_new)
 
 
 def brief(value: object) -> str:

@@ -20,10 +20,10 @@ def merge(base: Tree, layer: Tree) -> Tree:
     if twice := changes.keys() & dict(dotted(nested)).keys():
         raise UsageError(f"{twice.pop()} is set twice in one file, once with dots; keep one")
     tree = _merge(_without_old_path(base, dict(dotted(layer))), nested)
-    for group in ("arms", "sweep"):  # null takes out one of the base's; a new one changes nothing
+    for group in ("arms", "sweep"):  # null takes out one that the base has
         if isinstance(entries := tree.get(group), dict):
             tree[group] = {
-                name: {} if is_null(entry) else entry
+                name: entry
                 for name, entry in entries.items()
                 if not (is_null(entry) and name in _mapping(base, group))
             }
@@ -55,21 +55,20 @@ def dotted(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
     """Speaks up if `layer`, which is part of `tree`, sets a key that the data does not use."""
-    data = _mapping(tree, "data")
     given = [key.split(".")[1] for key, _ in dotted(layer) if key.startswith("data.")]
     for key in filter(given.__contains__, unused_data_keys(tree)):
-        if data.get("name") == "teacher" or key == "name":  # as --copy once wrote them
-            warn(f"data.path is read, and data.{key} is not used; take out one of them")
-            return
-        needs = "data.name=teacher" if key == "teacher" else "a TFDS set as data.name"
-        raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")
+        if key not in ("name", tree["data"].get("name")):
+            needs = "data.name=teacher" if key == "teacher" else "a TFDS set as data.name"
+            raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")
+        warn(f"data.path takes the place of data.{key}, which is not used")
 
 
 def unused_data_keys(tree: Tree) -> list[str]:
     """Those that are set, and mean nothing for the source. Arms may each choose another source."""
     data = {key: value for key, value in _mapping(tree, "data").items() if not is_null(value)}
     source = "path" if "path" in data else str(data.get("name", "")).lower()
-    if not source or re.search(r"'data['.]", str([tree.get("arms"), tree.get("sweep")])):
+    varied = dotted({group: tree.get(group) for group in ("arms", "sweep")})
+    if not source or any(key.endswith((".data", ".data.name", ".data.path")) for key, _ in varied):
         return []
     is_unused = {
         "image_size": source in ("path", "digits", "teacher"),

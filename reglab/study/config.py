@@ -3,11 +3,19 @@
 import itertools
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from reglab.base.schema import Section
+from reglab.base.schema import Section, is_null
+from reglab.config.layers import dotted
 
-Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=64)]  # safe as a folder's name
+Name = Annotated[str, Field(pattern=r"^[\w+-][\w.+-]*$", max_length=64)]  # safe as a folder's name
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Changes = dict[str, Any]  # a value for each dotted key
 
@@ -18,6 +26,11 @@ class Arm(Section):
     set: Changes = Field(default_factory=dict)
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     unpruned: Name | None = None
+
+    @field_validator("set", "grid", mode="before")
+    @classmethod
+    def _with_dots(cls, changes: Any) -> Any:
+        return dict(dotted(changes or {})) if isinstance(changes, dict | None) else changes
 
     def settings(self) -> list[Changes]:
         """Every combination of the grid's values."""
@@ -78,6 +91,14 @@ class StudyConfig(Section):
     criteria: tuple[Criterion, ...] = ()
     metrics: tuple[str, ...] = ("test_loss", "test_accuracy", "test_mse")
 
+    @field_validator("arms", "sweep", mode="before")
+    @classmethod
+    def _fill_blanks(cls, entries: Any) -> Any:
+        """An arm or a point with nothing under its name changes nothing."""
+        if not isinstance(entries, dict):
+            return {} if is_null(entries) else entries
+        return {name: {} if is_null(entry) else entry for name, entry in entries.items()}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.arms:
@@ -87,4 +108,6 @@ class StudyConfig(Section):
         names = [*self.arms, *(arm.unpruned for arm in self.arms.values() if arm.unpruned)]
         if len(set(names)) < len(names):
             raise ValueError("an arm's unpruned name is that of another arm")
+        if len(set(map(str.casefold, self.arms))) < len(self.arms):
+            raise ValueError("rename an arm: two differ only in case, and may share a folder")
         return self

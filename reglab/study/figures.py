@@ -16,7 +16,13 @@ from reglab.study.results import Results
 from reglab.study.verdicts import half_width
 
 Curves = dict[str, tuple[Any, np.ndarray]]  # for each arm: x, and y with a column for each seed
-STYLE: Any = {"font.size": 9, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}
+STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
 MARKERS = "osD^vP*"
 
 
@@ -65,9 +71,7 @@ def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
                 panel.plot(values, np.full(len(values), y), ".", color=f"C{k}", alpha=0.35)
                 shown = axis.transform(values)
                 bar = axis.inverted().transform(shown.mean() + half_width(shown) * np.arange(-1, 2))
-                panel.plot(
-                    bar, [y] * 3, "|-", color=f"C{k}", markevery=[1], label=result.entry.point
-                )
+                panel.plot(bar, [y] * 3, "|-", color=f"C{k}", markevery=[1], gid=result.entry.point)
         panel.set_title(metric)
         panel.set_yticks(range(len(arms)), arms)
         panel.set_ylim(len(arms) - 0.5, -0.5)
@@ -119,7 +123,7 @@ def _lines(titled: dict[str, Curves], x_label: str) -> Figure | None:
         for arm, (x, y) in curves.items():
             k = arms.index(arm)
             style: Any = {"color": f"C{k}", "marker": MARKERS[k % len(MARKERS)], "markersize": 4}
-            panel.plot(x, _mean(y), "--" if k >= 10 else "-", label=arm, **style)
+            panel.plot(x, _mean(y), "--" if k >= 10 else "-", gid=arm, **style)
         panel.set(title=title, xlabel=x_label)
         if "accuracy" not in title:
             _scale(panel, "y", np.concatenate([_mean(y) for _, y in curves.values()]))
@@ -149,9 +153,13 @@ def _scale(panel: Axes, axis: Literal["x", "y"], values: np.ndarray) -> None:
 
 
 def _legend(figure: Figure) -> None:
-    pairs = (zip(*panel.get_legend_handles_labels(), strict=True) for panel in figure.axes)
-    if handles := {label: handle for pair in pairs for handle, label in pair if label}:
-        figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
+    """Names each line by its `gid`, since Matplotlib hides a label that starts with `_`."""
+    lines = {line.get_gid(): line for panel in figure.axes for line in panel.lines}
+    if named := {name: line for name, line in lines.items() if name}:
+        blanks = [" "] * len(named)
+        legend = figure.legend(named.values(), blanks, loc="outside right upper", frameon=False)
+        for text, name in zip(legend.get_texts(), named, strict=True):
+            text.set_text(name)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator
 
 from reglab.base.errors import UsageError, suggest
+from reglab.base.text import warning_once
 from reglab.config import configfile
 from reglab.config.hosts import HostsConfig
-from reglab.config.layers import assign, dotted
+from reglab.config.layers import assign, check_data, dotted
 from reglab.config.settings import Config
 from reglab.study.config import Changes, Comparison, StudyConfig
 
@@ -68,6 +69,7 @@ def at_point(name: str, point: str) -> str:
     return f"{name}@{point}" if point and "@" not in name else name
 
 
+@warning_once()
 def load(tree: configfile.Tree) -> Plan:
     own = {key: tree[key] for key in StudyConfig.model_fields if key in tree}
     study = configfile.validate(StudyConfig, own)
@@ -77,11 +79,17 @@ def load(tree: configfile.Tree) -> Plan:
         seeds = tuple((base.seed + offset) % 2**32 for offset in range(seeds))
     _check_grids(study, len(seeds))
     entries = {entry.name: entry for entry in _entries(study, run_keys)}
-    plan = Plan(tree, study, base, seeds, entries)
+    arms = {name: arm or {} for name, arm in tree["arms"].items()}  # null, if saved, is taken out
+    plan = Plan(tree | {"arms": arms}, study, base, seeds, entries)
     for comparison in plan.comparisons():
         for name in (comparison.arm, comparison.against):
             if isinstance(name, str) and at_point(name, plan.points[0]) not in entries:
                 raise UsageError(f"criteria: there is no arm {name!r}; {suggest(name, entries)}")
+        if isinstance(number := comparison.against, float) and f"{number:g}" in study.arms:
+            raise UsageError(
+                f"criteria: {number:g} could be a number or an arm; write '{number:g}' in quotes "
+                "for the arm, or rename the arm"
+            )
     return plan
 
 
@@ -104,6 +112,7 @@ def _entries(study: StudyConfig, tree: configfile.Tree) -> Iterator[Entry]:
         for name, arm in study.arms.items():
             settings, source = arm.settings(), f"arm {at_point(name, point)}"
             configs = [_config(tree, source, swept, arm.set, setting) for setting in settings]
+            _check_distinct(source, settings, configs)
             if arm.unpruned:
                 if not all(config.prunes for config in configs):
                     raise UsageError(f"{source} has an unpruned name, but no block with prune")
@@ -111,12 +120,23 @@ def _entries(study: StudyConfig, tree: configfile.Tree) -> Iterator[Entry]:
             yield Entry(name, point, name, settings, configs)
 
 
+def _check_distinct(source: str, settings: list[Changes], configs: list[Config]) -> None:
+    seen = set()
+    for setting, config in zip(settings, configs, strict=True):
+        if (identity := config.model_dump_json()) in seen:
+            raise UsageError(
+                f"the grid of {source} has {describe(setting):.300} twice; list each value once, "
+                "and write decimals with a point, as in [0.1, 0.5]"
+            )
+        seen.add(identity)
+
+
 def _config(tree: configfile.Tree, source: str, *layers: Changes) -> Config:
     for changes in layers:
         if shared := {key.split(".")[0] for key in changes} & {"seed", "workdir", "hosts"}:
             raise UsageError(f"{source} sets {shared.pop()}, which belongs to the whole study")
         try:
-            tree = assign(tree, dict(dotted(changes)))
+            check_data(tree := assign(tree, dict(dotted(changes))), changes)
         except UsageError as error:
             raise UsageError(f"in {source}: {error}") from error
     return configfile.validate(Config, tree, source)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from reglab.base import home
+from reglab.base.text import printable
 from reglab.run import folders
 from reglab.run.summary import versions
 from reglab.study import figures, verdicts
@@ -49,7 +50,8 @@ def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
 
 def text(words: str) -> str:
     """A user's words on one line, which Markdown shows as they were typed."""
-    return re.sub(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split()))
+    line = printable(" ".join(words.split()))
+    return re.sub(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", line)
 
 
 def _line(judgement: Judgement) -> str:
@@ -120,7 +122,7 @@ def _tuning(results: Results) -> str:
 def _provenance(results: Results, arguments: Sequence[str]) -> list[str]:
     seconds = {t.folder: t.seconds for result in results.values() for t in result.trials.values()}
     return [
-        "    " + " ".join(f"{home.PROGRAM} {shlex.join(arguments)}".splitlines()),
+        "    " + printable(" ".join(f"{home.PROGRAM} {shlex.join(arguments)}".splitlines())),
         f"Its {len(seconds)} runs took {sum(seconds.values()) / 60:.1f} minutes on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}, with JAX {versions()['jax']}.",
     ]

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from reglab.study.plan import Entry
 from reglab.study.trials import Trial
+from reglab.tasks import higher_is_better
 
 
 @dataclasses.dataclass
@@ -44,7 +45,7 @@ class Result:
 
     def choose(self, metric: str, seeds: int) -> None:
         """Takes the best mean over the first `seeds`, among the settings that diverged least."""
-        costs = self.grid(metric)[:, :seeds] * (-1 if metric.endswith("accuracy") else 1)
+        costs = self.grid(metric)[:, :seeds] * (-1 if higher_is_better(metric) else 1)
         self.choice = int(np.lexsort((np.nansum(costs, 1), np.isnan(costs).sum(1)))[0])
 
     def interpolate(

@@ -1,21 +1,34 @@
 """Runs a study: every setting on the tuning seeds, then each arm's choice on the others."""
 
+import collections
 import difflib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from reglab.base import progress
 from reglab.base.errors import UsageError, suggest
+from reglab.base.text import printable, warning_once
 from reglab.config import configfile
+from reglab.config.configfile import STUDY_HEADER
 from reglab.run import folders, hosts
+from reglab.study import fingerprint
 from reglab.study.plan import Plan
-from reglab.study.results import Result
-from reglab.study.trials import Train, Trial, Trials
+from reglab.study.results import Result, Results
+from reglab.study.trials import Train, Trials, program
 
-HEADER = "# This study, with its bases and overrides merged in by reglab.\n"
-OUTPUTS = ("config.yaml", "report.md", "results.json", "figures", "runs")
+OUTPUTS = ("config.yaml", "report.md", "results.json", "figures", "runs", fingerprint.FILE)
 
 
+class Job(NamedTuple):
+    """A trial to make for `result`."""
+
+    result: Result
+    setting: int
+    seed: int
+
+
+@warning_once()
 def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     """Starts or resumes the study, and writes its report. `arguments` are the command's."""
     from reglab.study import report  # matplotlib and scipy.stats are slow to import
@@ -25,29 +38,50 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     results = {name: Result(entry, plan.seeds) for name, entry in plan.entries.items()}
     others = len(plan.seeds) - len(plan.tuning_seeds)
     total = sum(len(e.settings) * len(plan.tuning_seeds) + others for e in plan.entries.values())
-    print(f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}", flush=True)
-    with folders.claim(folder, HEADER, OUTPUTS):
-        folders.write(folder / "config.yaml", HEADER + configfile.dump(plan.tree))
+    opening = f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}"
+    print(printable(opening), flush=True)
+    with folders.claim(folder, STUDY_HEADER, OUTPUTS):
+        hosts.on_first(lambda: fingerprint.record(folder, fingerprint.current()))
+        folders.write(folder / "config.yaml", STUDY_HEADER + configfile.dump(plan.tree))
         with progress.progress_bar(0, total, "trial") as show:
-            for done, (name, trial) in enumerate(_gather(plan, trials, results), 1):
-                show(done, trial.metrics, name + " diverged" * trial.diverged)
+            for done, (result, setting, seed) in enumerate(_jobs(plan, results), 1):
+                result.trials[setting, seed] = trial = trials.get(result.entry, setting, seed)
+                show(done, trial.metrics, result.entry.name + " diverged" * trial.diverged)
         if hosts.is_first():
-            print("", *report.write(plan, results, arguments), sep="\n")
-            print(f"\nThe report is {folder / 'report.md'}")
+            print("", *map(printable, report.write(plan, results, arguments)), sep="\n")
+            print(printable(f"\nThe report is {folder / 'report.md'}"))
 
 
-def _gather(plan: Plan, trials: Trials, results: dict[str, Result]) -> Iterator[tuple[str, Trial]]:
-    """Fills in `results` seed by seed, since each seed's data is loaded once."""
-    for seed in plan.seeds:
-        for name, result in results.items():
-            settings = range(len(result.entry.settings))
-            for setting in settings if seed in plan.tuning_seeds else [result.choice]:
-                result.trials[setting, seed] = trials.get(result.entry, setting, seed)
-                yield name, result.trials[setting, seed]
-            if seed == plan.tuning_seeds[-1]:
-                result.choose(plan.study.select, len(plan.tuning_seeds))
-        if seed == plan.seeds[0]:
-            _check_metrics(plan, results)
+def _jobs(plan: Plan, results: Results) -> Iterator[Job]:
+    """Every trial, in order. Each must be among its result's trials before the next is taken."""
+    grids = [(result, k) for result in results.values() for k in range(len(result.entry.settings))]
+    # First, as few as will show that no metric is misspelt.
+    unseen = set(_wanted_metrics(plan))
+    for result, setting in sorted(grids, key=lambda pair: pair[1]):
+        yield Job(result, setting, plan.seeds[0])
+        metrics = result.trials[setting, plan.seeds[0]].metrics
+        # A score of the other task may be left blank, but cannot choose a setting.
+        unseen -= (_with_other_task(metrics) - {plan.study.select}) | metrics.keys()
+        if not unseen:
+            break
+    else:
+        _check_metrics(plan, results)
+    yield from _by_program(grids, plan.tuning_seeds)
+    _check_metrics(plan, results)
+    for result in results.values():
+        result.choose(plan.study.select, len(plan.tuning_seeds))
+    yield from _by_program([(result, result.choice) for result in results.values()], plan.seeds)
+
+
+def _by_program(settings: list[tuple[Result, int]], seeds: Sequence[int]) -> Iterator[Job]:
+    """Those not yet made. Trials that share a compilation are consecutive, then those of a seed."""
+    groups = collections.defaultdict(list)
+    for result, setting in settings:
+        groups[program(result.entry.configs[setting])].append((result, setting))
+    for group in groups.values():
+        for seed, (result, setting) in itertools.product(seeds, group):
+            if (setting, seed) not in result.trials:
+                yield Job(result, setting, seed)
 
 
 def _check_arms(plan: Plan, trials: Trials) -> None:
@@ -62,25 +96,32 @@ def _check_arms(plan: Plan, trials: Trials) -> None:
                 raise UsageError("a grid is tuned on validation data, so raise data.validation")
 
 
-def _check_metrics(plan: Plan, results: dict[str, Result]) -> None:
+def _check_metrics(plan: Plan, results: Results) -> None:
     """Refuses a misspelt metric. One that belongs to the other kind of task is only left blank."""
     measured = {name: result.metrics() for name, result in results.items()}
     measured = {name: metrics for name, metrics in measured.items() if metrics != ["diverged"]}
     for name, metrics in measured.items():
         if len(plan.entries[name].settings) > 1 and (key := plan.study.select) not in metrics:
             raise UsageError(f"select: arm {name} has no {key!r}; {suggest(key, metrics)}")
-    known = set(itertools.chain(*measured.values()))
-    known |= {
-        n.replace(a, b) for n in known for a, b in itertools.permutations(["mse", "accuracy"])
-    }
-    wanted = [name for c in plan.comparisons() for name in (c.metric, c.at_equal) if name]
-    for name in (*wanted, *plan.study.metrics):
+    known = _with_other_task(itertools.chain(*measured.values()))
+    for name in _wanted_metrics(plan):
         # An arm that diverged may be the only one that measures it, unless it is nearly another's.
         if name not in known and (len(measured) == len(results) or _is_typo(name, known)):
             raise UsageError(
                 f"no arm measures {name!r}; {suggest(name, sorted(known))}\n"
                 "The runs so far are kept for the corrected study"
             )
+
+
+def _wanted_metrics(plan: Plan) -> list[str]:
+    compared = [name for c in plan.comparisons() for name in (c.metric, c.at_equal) if name]
+    is_tuned = any(len(entry.settings) > 1 for entry in plan.entries.values())
+    return [*compared, *plan.study.metrics, *[plan.study.select] * is_tuned]
+
+
+def _with_other_task(metrics: Iterable[str]) -> set[str]:
+    swaps = [("mse", "accuracy"), ("accuracy", "mse"), ("", "")]
+    return {name.replace(a, b) for name in metrics for a, b in swaps}
 
 
 def _is_typo(name: str, known: set[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import json
 import math
@@ -10,6 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import jax
 
 from reglab import data
 from reglab.base.errors import Diverged
@@ -21,6 +24,9 @@ from reglab.study.plan import Entry
 
 Train = Callable[[Config, data.Dataset], dict[str, Any]]
 AFTER_PRUNING = re.compile(r"validation_|test_|train_|pruned_|.*/")  # the scores and audits
+# The settings whose values a compiled step takes as arrays, or does not take at all.
+NOT_COMPILED = re.compile(r"optimizer\.(lr|weight_decay)|model\.\d+\.weight(s\..*)?|lasso")
+MAX_PROGRAMS = 3  # alive at once; each holds tens of MiB, and some of Linux's 65,530 memory maps
 
 
 class Trial(NamedTuple):
@@ -44,22 +50,32 @@ class Trials:
     def __init__(self, folder: Path, train: Train) -> None:
         self.folder, self.train = folder, train
         self.dataset = functools.lru_cache(maxsize=1)(data.load)
+        self._data_sha256 = functools.cache(lambda *source: self.dataset(*source).sha256)
+        self._programs: set[str] = set()
 
     def get(self, entry: Entry, setting: int, seed: int) -> Trial:
         config = entry.configs[setting]
-        dataset = self.dataset(config.data, seed)
-        identity = json.dumps([outcome_settings(config), dataset.sha256], sort_keys=True)
-        name = (
-            f"runs/{entry.source}/{hashlib.sha256(identity.encode()).hexdigest()[:12]}-seed{seed}"
-        )
+        identity = _digest([outcome_settings(config), self._data_sha256(config.data, seed)])
+        name = f"runs/{entry.source}/{identity[:12]}-seed{seed}"
         record = folders.read_json(path := self.folder / name / "trial.json")
-        if not all(hosts.gather(bool(record))):
+        is_sound = isinstance(record, dict) and record.pop("sha256", "") == _digest([name, record])
+        if not all(hosts.gather(is_sound)):
+            self._make_room(config)
             config = config.model_copy(update={"seed": seed, "workdir": path.parent})
-            folders.write_json(path, record := self._run(config, dataset))
+            record = self._run(config, self.dataset(config.data, seed))
+            folders.write_json(path, record | {"sha256": _digest([name, record])})
         metrics = record["metrics"]
         return Trial(
             name, record["seconds"], metrics if entry.arm == entry.source else _unpruned(metrics)
         )
+
+    def _make_room(self, config: Config) -> None:
+        """JAX keeps whatever it has compiled, until it is told not to."""
+        if len(self._programs | {program(config)}) > MAX_PROGRAMS:
+            self._programs.clear()
+            jax.clear_caches()
+            gc.collect()
+        self._programs.add(program(config))
 
     def _run(self, config: Config, dataset: data.Dataset) -> dict[str, Any]:
         began, summary = time.perf_counter(), {}
@@ -73,6 +89,16 @@ class Trials:
         # The last update can overflow the outputs and leave every parameter finite.
         metrics = {"diverged": 0} | metrics if "test_loss" in metrics else {"diverged": 1}
         return {"seconds": time.perf_counter() - began, "metrics": metrics}
+
+
+def program(config: Config) -> str:
+    """The same for configs that share their compilations."""
+    settings = outcome_settings(config).items()
+    return _digest({key: v is None if NOT_COMPILED.fullmatch(key) else v for key, v in settings})
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _unpruned(metrics: Row) -> Row:
