@@ -41,7 +41,9 @@ def load(text, *overrides):
         ("optimizer: {lr: 1}\noptimizer.lr: 2", "optimizer.lr is set twice"),
         ("data: {name: digits, image_size: 8}", "data.image_size does nothing"),
         ("data.teacher.noise: 1", "data.teacher does nothing"),
-        ("workdir: gs://x", "workdir: gs:/x is a URL"),
+        ("workdir: gs://x", "workdir: gs://x is a URL"),
+        ("optimizer: {lr:0.1}", "a space after the colon"),
+        ("optimizer:\n\tlr: 0.1", "not tabs"),
         ("data: {path: 'https://x/d.npz'}", "https:// is not supported"),
         ("loss: s3://x/f.py:f", "s3:// is not supported"),
         pytest.param(f"steps: {LAUGHS}", "counting its aliases", id="aliases"),
@@ -108,6 +110,11 @@ def test_the_source_given_last_is_read(caplog):
     assert not caplog.text
     assert load("data: {name: digits, path: d.npz}").data.path.name == "d.npz"
     assert "data.path takes the place of data.name" in caplog.text
+
+
+def test_no_break_spaces_may_space_a_file():
+    config = load("optimizer:\n\xa0\xa0lr:\xa00.5\nworkdir: a\xa0b")
+    assert (config.optimizer.lr, config.workdir.name) == (0.5, "a\xa0b")
 
 
 def test_dotted_keys_and_merge_keys_work_in_a_file():

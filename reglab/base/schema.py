@@ -17,14 +17,14 @@ GROUPED = re.compile(r"\+?[1-9]\d{0,2}\.\d{3}")  # 10.000 is ten thousand in muc
 Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]  # of one axis of a layer
 
 
-def _absolute(path: Path) -> Path:
+def _absolute(path: Any) -> Any:
     try:
-        return local_path(path).resolve()
+        return local_path(path).resolve() if isinstance(path, str | Path) else path
     except UsageError as error:  # so that pydantic names the key
         raise ValueError(str(error)) from error
 
 
-UserPath = Annotated[Path, pydantic.AfterValidator(_absolute)]
+UserPath = Annotated[Path, pydantic.BeforeValidator(_absolute)]
 
 
 class Section(pydantic.BaseModel):

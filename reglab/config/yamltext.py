@@ -12,6 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scanner import ScannerError
 
 from reglab.base.errors import UsageError
 from reglab.base.home import local_path
@@ -32,6 +33,9 @@ _TEXT = (
 )
 TEXT = re.compile(rf"(({CHANGES})\.)?({_TEXT})(\.\d+)?")
 CODE = re.compile(r"(.*\.)?(source|loss)(\.\d+)?")
+PASTED = re.compile(
+    rb"(?m)(?:^|[-:,])(?: |\xc2\xa0)+"
+)  # a web page spaces YAML with no-break spaces
 
 
 class Grouped(float):
@@ -44,9 +48,13 @@ class Grouped(float):
 def read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            return _Reader(str(path), path.parent).parse(file.read(MAX_BYTES + 1), "")
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error}") from error
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} is not a config: it is over {MAX_BYTES // 1024} KiB")
+    content = PASTED.sub(lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
+    return _Reader(str(path), path.parent).parse(content, "")
 
 
 def read_override(key: str, text: str) -> Any:
@@ -72,13 +80,14 @@ class _Reader:
         self.yaml = YAML(typ="safe", pure=True)
 
     def parse(self, content: bytes | str, key: str) -> Any:
-        if len(content) > MAX_BYTES:
-            raise UsageError(f"{self.name} is not a config: it is over {MAX_BYTES // 1024} KiB")
         try:
             node = self.yaml.compose(content)
             return node and self.value(node, key)
         except RecursionError:
             raise UsageError(f"{self.name} nests more than {MAX_DEPTH} deep") from None
+        except ScannerError as error:
+            hint = "Indent with spaces and not tabs, and put a space after each key's colon"
+            raise UsageError(f"cannot read {self.name} as YAML: {error!s:.600}\n{hint}") from error
         except (YAMLError, ValueError, KeyError, AssertionError) as error:
             raise UsageError(f"cannot read {self.name} as YAML: {error!s:.600}") from error
 
@@ -115,6 +124,8 @@ class _Reader:
             line = f"line {name.start_mark.line + 1}"
             if not isinstance(name, ScalarNode):
                 raise ValueError(f"{line} has a list or a mapping in place of a key")
+            if ":" in name.value and child.value == "":
+                raise ValueError(f"{line} needs a space after the colon in {brief(name.value)}")
             if name.value in own:
                 raise ValueError(f'{line} has the duplicate key "{name.value}"')
             if name.value != "<<":

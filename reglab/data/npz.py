@@ -73,7 +73,10 @@ def _find(path: Path, names: list[str], wanted: Sequence[str]) -> dict[str, str]
 
 
 def _array(path: Path, name: str) -> np.ndarray:
-    with reading(f"{name} in {path}"), np.lib.npyio.NpzFile(path) as archive:
+    with (
+        reading(f"{name} in {path}"),
+        np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive,
+    ):
         try:
             return np.asarray(archive[name])
         except ValueError as error:
