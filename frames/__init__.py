@@ -3,10 +3,11 @@
 from frames.coherence import block_size, bulk_error, gaussian_top_energy, top_energy
 from frames.kinds import Frames, Kind
 from frames.layer import FrameAverage
-from frames.measures import diagnostics, spike, spike_weights
+from frames.measures import diagnostics
 from frames.regularizer import PRESETS, Info, Spec, penalty
 from frames.rotations import average, rotate, sample, unrotate
 from frames.schedule import State
+from frames.spikes import spike, spike_weights
 from frames.tensors import Contraction, TensorTrain, rank_for_budget
 
 __all__ = [

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, ArrayLike, Float
 
-from frames.rotations import as_float
+from frames.arrays import as_float
 
 
 def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"]:
@@ -29,7 +29,7 @@ def bulk_error(x: Float[ArrayLike, "*batch n"], order: int) -> Float[Array, "*ba
     unit = _rescale(x)
     n = unit.shape[-1]
     third_moment = n**0.5 * (jnp.abs(unit) ** 3).sum(-1) / _energy(unit**2) ** 1.5
-    return n ** ((1 - order) / 2) * third_moment**order
+    return (n ** ((1 - order) / (2 * order)) * third_moment) ** order
 
 
 def block_size(n: int, order: int) -> int:

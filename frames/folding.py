@@ -7,9 +7,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from frames import clipping, wrapped
+from frames.arrays import as_float
 from frames.kinds import Frames
 from frames.rotations import unrotate
 from frames.tensors import Contraction, TensorTrain, tensor_train_matrix
+
+
+class Clipped(nn.Module):
+    """A folded layer behind its clip, under the name that it would have in a `Sequential`."""
+
+    layers_1: nn.Module
+    limit: clipping.Limit
+
+    def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
+        y = self.layers_1(clipping.clip(x, self.limit))
+        return y.astype(wrapped.output_dtype(self.layers_1, x, None))
 
 
 def fold(layer: nn.Module, frames: Frames) -> tuple[nn.Module, dict[str, Any]]:
@@ -29,7 +42,7 @@ def fold(layer: nn.Module, frames: Frames) -> tuple[nn.Module, dict[str, Any]]:
 
     if type(layer) is TensorTrain:  # not a subclass, which may compute something else
         cores, bias = layer.weights(n)
-        kernel = jax.lax.stop_gradient(frames).conjugate(tensor_train_matrix(cores))
+        kernel = frames.exact().conjugate(tensor_train_matrix(jax.tree.map(as_float, cores)))
         return nn.Dense(n, parent=None), {"kernel": kernel, "bias": turn(bias).mean(0)}
     if type(layer) is Contraction:
         params = layer.variables["params"]

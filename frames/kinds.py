@@ -6,17 +6,23 @@ from typing import Literal, Self
 import flax.struct
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
+from frames.arrays import as_float, norm
 from frames.transform import spread, unspread
 
 STACKED = 16  # frames, at most, that are written out one by one
+SKEW = 0.02  # from orthogonal, at most: several times what rounding to bfloat16 leaves
 
 
 class Frames(flax.struct.PyTreeNode):
     @classmethod
     @abc.abstractmethod
     def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self: ...
+
+    @abc.abstractmethod
+    def exact(self) -> Self:
+        """The frames with no gradient, and as they were before any weight decay or cast."""
 
     @abc.abstractmethod
     def forward(self, x: Float[Array, "rows n"]) -> Float[Array, "count rows n"]: ...
@@ -44,6 +50,9 @@ class Hadamard(Frames):
     def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
         return cls(jax.random.rademacher(key, (count, n), jnp.float32))
 
+    def exact(self) -> Self:
+        return self.replace(signs=_signs(self.signs))
+
     def forward(self, x: Array) -> Array:
         return spread(_signed(x, self.signs))
 
@@ -65,6 +74,14 @@ class Haar(Frames):
         with jax.default_matmul_precision("highest"):
             return cls(jax.random.orthogonal(key, n, (count,)))
 
+    def exact(self) -> Self:
+        """Decay in proportion is undone. A matrix that was bent in any other way gives NaN."""
+        matrices = jax.lax.stop_gradient(as_float(self.matrices))
+        matrices /= norm(matrices[:, 0])[:, None, None]
+        overlaps = jnp.einsum("rij,rj->ri", matrices[:, 1:], matrices[:, 0], precision="highest")
+        is_bent = (overlaps**2).sum(1)[:, None, None] > SKEW**2
+        return self.replace(matrices=jnp.where(is_bent, jnp.nan, matrices))
+
     def forward(self, x: Array) -> Array:
         return jnp.einsum("rij,bj->rbi", self.matrices, x, precision="highest")
 
@@ -76,8 +93,8 @@ class Permutation(Frames):
     """Signed permutations. They move a spike and do not spread it."""
 
     signs: Float[Array, "count n"]
-    order: Int[Array, "count n"]
-    inverse: Int[Array, "count n"]
+    order: Real[Array, "count n"]
+    inverse: Real[Array, "count n"]
 
     @classmethod
     def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
@@ -85,6 +102,12 @@ class Permutation(Frames):
         identity = jnp.broadcast_to(jnp.arange(n), (count, n))
         order = jax.random.permutation(order_key, identity, axis=1, independent=True)
         return cls(jax.random.rademacher(sign_key, (count, n), jnp.float32), order, order.argsort())
+
+    def exact(self) -> Self:
+        if jnp.issubdtype(self.order.dtype, jnp.integer):
+            return self.replace(signs=_signs(self.signs))
+        inverse = jnp.argsort(self.order)  # decay keeps the indices' ranks
+        return self.replace(signs=_signs(self.signs), order=inverse.argsort(), inverse=inverse)
 
     def forward(self, x: Array) -> Array:
         return jax.vmap(_permute)(_signed(x, self.signs), self.order)
@@ -102,6 +125,9 @@ class Identity(Frames):
     def draw(cls, key: PRNGKeyArray, n: int, count: int) -> Self:
         return cls(jnp.ones((count, n), jnp.float32))
 
+    def exact(self) -> Self:
+        return self.replace(ones=jnp.ones(self.ones.shape, jnp.float32))
+
     def forward(self, x: Array) -> Array:
         return _signed(x, self.ones)
 
@@ -110,6 +136,10 @@ class Identity(Frames):
 
     def conjugate(self, matrix: Array) -> Array:
         return matrix
+
+
+def _signs(x: Array) -> Array:
+    return jnp.where(x < 0, jnp.float32(-1), jnp.float32(1))
 
 
 def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array, "rows n"]:

@@ -1,91 +1,175 @@
 """Averages a Flax module over fixed frames."""
 
 import functools
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from flax.linen.transforms import get_module_scopes
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames import folding, measures, regularizer
-from frames.kinds import Frames, Kind
-from frames.rotations import in_frames, rotate, sample
+from frames import clipping, folding, masks, measures, regularizer, schedule, wrapped
+from frames.gradients import TaskLoss
+from frames.kinds import KINDS, Frames, Kind
+from frames.rotations import draw, in_frames, rotate
 from frames.tensors import TensorTrain
+
+SOWN = ("penalties", "intermediates")  # collections that keep a value for each frame
 
 
 class FrameAverage(nn.Module):
     """The mean over r of Rᵣᵀ F(Rᵣx). The frames live in the "constants" collection.
 
+    Every method passes the keywords that it does not know on to F, and `train` if F takes it.
+
     Attributes:
         layer: F, any module that keeps the width of its input.
         count: R, the number of frames.
         kind: the kind of frame.
-        clip: limit each entry of the input to ±clip first.
+        clip: limit each entry of the input to ±clip first. "auto" finds a limit for each example.
         spec: the form of `penalty`.
+        dtype: of the output. None takes F's, or infers it from the input and F's parameters. The
+            rotations and the mean are in at least float32 either way.
     """
 
     layer: nn.Module
     count: int = 4
     kind: Kind = "hadamard"
-    clip: float | None = None
+    clip: clipping.Limit = None
     spec: regularizer.Spec = regularizer.PRESETS["default"]
+    dtype: DTypeLike | None = None
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "*batch n"], *, train: bool = False) -> Array:
+    def __call__(
+        self, x: Float[ArrayLike, "*batch n"], *, train: bool = False, **keywords: Any
+    ) -> Array:
         """Returns the mean output, `[*batch, n]`.
 
         With `train` and `spec.per_frame_loss`, it returns each frame's, `[count, *batch, n]`, for
         the rest of the model to treat as one more batch axis.
         """
-        x, n, per_frame = _clip(x, self.clip), x.shape[-1], train and self.spec.per_frame_loss
-        frames = self.variable("constants", "frames", self._draw_frames, n).value
-        is_square = type(self.layer) is TensorTrain and self.layer.features == n
-        if is_square and not per_frame and n * n <= self.count * x.size:
-            # The matrix is smaller than the batch's views, so it is the cheaper one to rotate.
-            dense, params = folding.fold(self.layer, frames)
-            return jnp.asarray(dense.apply({"params": params}, x))
-        over_frames = nn.vmap(
-            lambda layer, view: layer(view),
-            variable_axes={"penalties": 0, True: None},
-            split_rngs={"params": False, True: True},
-        )
-        outputs = in_frames(functools.partial(over_frames, self.layer), frames, rotate(frames, x))
-        return outputs if per_frame else outputs.mean(0)
+        per_frame = self.spec.per_frame_loss and train
+        y = self._average(clipping.clip(x, self.clip), per_frame, keywords | {"train": train})
+        return y.astype(wrapped.output_dtype(self.layer, x, self.dtype))
 
     def penalty(
-        self, x: Float[Array, "*batch n"], **keywords: Any
+        self,
+        x: Float[ArrayLike, "*batch n"],
+        *,
+        task_loss: TaskLoss | None = None,
+        output_gradient: Float[ArrayLike, "... n"] | None = None,
+        mask: masks.Mask = None,
+        key: PRNGKeyArray | None = None,
+        state: schedule.State | None = regularizer.LEFT_OUT,
+        axis_name: Hashable | None = None,
+        call_keywords: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> tuple[Float[Array, ""], regularizer.Info]:
-        """`frames.penalty` with this layer's parameters, frames and spec."""
-        keywords |= {"layer": self.layer, "frames": self._frames()}
-        # From the layer itself: made in a compact method, it belongs to that method's module.
-        params = {"layer": self.layer.variables.get("params", {})}
-        return regularizer.penalty(params, _clip(x, self.clip), self.spec, **keywords)
+        """`frames.penalty` of this layer. `call_keywords` holds F's keywords whose names clash."""
+        keywords = {"train": False, **keywords, **(call_keywords or {})}
+        x, frames = self._prepare(x, mask, keywords)
+        return regularizer.penalty(
+            {},
+            x,
+            self.spec,
+            layer=self.layer,
+            frames=frames,
+            task_loss=task_loss,
+            output_gradient=output_gradient,
+            mask=mask,
+            key=key,
+            state=state,
+            axis_name=axis_name,
+            call_keywords=keywords,
+        )
 
     def diagnostics(
-        self, x: Float[Array, "*batch n"], key: PRNGKeyArray, **keywords: Any
+        self,
+        x: Float[ArrayLike, "*batch n"],
+        key: PRNGKeyArray,
+        *,
+        task_loss: TaskLoss | None = None,
+        output_gradient: Float[ArrayLike, "... n"] | None = None,
+        mask: masks.Mask = None,
+        call_keywords: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> dict[str, Array]:
-        """`frames.diagnostics` of this layer."""
-        params = self.layer.variables.get("params", {})
-        keywords |= {"spec": self.spec, "order": regularizer.order_of(self.layer, params)}
-        f = regularizer.as_function(self.layer, params, key)
-        return measures.diagnostics(f, self._frames(), _clip(x, self.clip), key, **keywords)
+        """`frames.diagnostics` of this layer. The keywords are as in `penalty`."""
+        keywords = {"train": False, **keywords, **(call_keywords or {})}
+        x, frames = self._prepare(x, mask, keywords)
+        return measures.diagnostics(
+            functools.partial(wrapped.call_copy, self.layer, key, keywords),
+            frames,
+            x,
+            key,
+            self.spec,
+            order=regularizer.order_of(self.layer),
+            task_loss=task_loss,
+            output_gradient=output_gradient,
+            mask=mask,
+        )
 
     def fold(self) -> tuple[nn.Module, dict[str, Any]]:
         """One module with no frames, and its variables, that give this layer's output."""
         folded, params = folding.fold(self.layer, self._frames())
+        stored = jnp.result_type(*jax.tree.leaves(self.layer.variables["params"]))
+        params = jax.tree.map(lambda weights: weights.astype(stored), params)
+        folded = folded.clone(dtype=self.layer.dtype if self.dtype is None else self.dtype)
         if self.clip is not None:
-            clip = functools.partial(_clip, limit=self.clip)
-            folded, params = nn.Sequential((clip, folded), parent=None), {"layers_1": params}
+            folded, params = folding.Clipped(folded, self.clip, parent=None), {"layers_1": params}
         return folded, {"params": params}
 
-    def _draw_frames(self, n: int) -> Frames:
-        return sample(self.make_rng("params"), n, self.count, kind=self.kind)
+    @nn.compact
+    def _average(self, x: Array, per_frame: bool, keywords: Mapping[str, Any]) -> Array:
+        n, keywords = x.shape[-1], wrapped.keywords_for(self.layer, keywords)
+        self.variable(
+            "constants", "frames", lambda: draw(self.make_rng("params"), n, self.count, self.kind)
+        )
+        frames = self._frames()
+        is_square = type(self.layer) is TensorTrain and self.layer.features == n
+        if is_square and not (per_frame or keywords) and n * n <= self.count * x.size:
+            # The matrix is smaller than the batch's views, so it is the cheaper one to rotate.
+            dense, params = folding.fold(self.layer, frames)
+            return jnp.asarray(dense.apply({"params": params}, x))
+        over_frames = nn.vmap(
+            lambda layer, view: _in_one_frame(layer, view, keywords),
+            variable_axes={SOWN: 0, True: None},
+            split_rngs={"params": False, True: True},
+            axis_name="frames",
+        )
+        outputs = in_frames(functools.partial(over_frames, self.layer), frames, rotate(frames, x))
+        return outputs if per_frame else outputs.mean(0)
+
+    def _prepare(
+        self, x: ArrayLike, mask: masks.Mask, keywords: Mapping[str, Any]
+    ) -> tuple[Array, Frames]:
+        """What F's frames see, and those frames. It makes the variables if no call has yet."""
+        x = clipping.clip(masks.fill(jnp.asarray(x), mask), self.clip)
+        if not self.has_variable("constants", "frames"):
+            self._average(x, False, keywords)
+        return x, self._frames()
 
     def _frames(self) -> Frames:
-        return self.variables["constants"]["frames"]
+        frames = self.variables["constants"]["frames"]
+        # A checkpoint restored with no target has a dictionary in its place.
+        return KINDS[self.kind](**frames) if isinstance(frames, Mapping) else frames
 
 
-def _clip(x: Array, limit: float | None) -> Array:
-    if limit is not None and not limit > 0:
-        raise ValueError(f"clip must be above 0, got {limit}")
-    return x if limit is None else jnp.clip(x, -limit, limit)
+def _in_one_frame(layer: nn.Module, view: Array, keywords: Mapping[str, Any]) -> Array:
+    """F(view). The frames share one set of running statistics, so their updates are averaged."""
+    scopes = get_module_scopes(layer)[0]
+    before = {id(leaf): leaf for leaf in jax.tree.leaves([s.variables() for s in scopes])}
+
+    def average(leaf: Any) -> Any:
+        is_updated = id(leaf) not in before and jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+        return jax.lax.pmean(leaf, "frames") if is_updated else leaf
+
+    y = layer(view, **keywords)
+    for scope in scopes:
+        for collection, values in scope.mutable_variables().items():
+            if collection not in SOWN and not layer.is_initializing():
+                for name, value in jax.tree.map(average, values).items():
+                    scope.put_variable(collection, name, value)
+    return y

@@ -1,4 +1,4 @@
-"""Statistics of a frame-averaged layer, and spikes to test it with."""
+"""Statistics of a frame-averaged layer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from frames import coherence, masks
+from frames.arrays import as_float, norm
 from frames.gradients import TaskLoss, task_gradients
 from frames.kinds import Frames
 from frames.regularizer import Spec
-from frames.rotations import as_float, in_frames, rotate, unrotate
+from frames.rotations import average, rotate, unrotate
 
 
 def diagnostics(
@@ -34,53 +35,49 @@ def diagnostics(
     x = masks.fill(as_float(x), mask)
     n = x.shape[-1]
     b = spec.validation_top or spec.top or coherence.block_size(n, order)
-    views, fresh = rotate(frames, x), frames.draw(key, n, 1)
-    vectors = {"": (x, views)}
-    if task_loss is not None or output_gradient is not None:
-        gradients = task_gradients(
-            f, frames, x, task_loss, output_gradient, spec.per_frame_loss, mask
-        )
-        vectors["gradient_"] = (unrotate(frames, gradients).sum(0), gradients)
-    values = {}
-    for prefix, (plain, framed) in vectors.items():
-        values[f"{prefix}top_energy"] = coherence.top_energy(plain, b)
-        for name, rotated in {"rotated": framed, "fresh": rotate(fresh, plain)}.items():
-            values[f"{prefix}{name}_top_energy"] = coherence.top_energy(rotated, b).mean(0)
+
+    def output(frame: Frames) -> Array:
+        return average(f, frame, x)
+
+    mean, per_frame_gradient = _mean_over_frames(output, frames), None
+    if task_loss is not None and output_gradient is None and not spec.per_frame_loss:
+        loss, task_loss = task_loss, None
+        output_gradient = jax.grad(lambda y: loss(y).sum())(masks.fill(mean, mask))
+    elif output_gradient is not None and jnp.ndim(output_gradient) > x.ndim:
+        per_frame_gradient = output_gradient
+
+    def in_frame(frame: Frames, own: Array | None) -> dict[str, Array]:
+        values = {
+            "rotated_top_energy": coherence.top_energy(rotate(frame, x)[0], b),
+            "frame_variance": ((output(frame) - mean) ** 2).mean(-1),
+        }
+        if task_loss is not None or output_gradient is not None:
+            given = output_gradient if own is None else own
+            g = task_gradients(f, frame, x, task_loss, given, spec.per_frame_loss, mask)
+            values["gradient_rotated_top_energy"] = coherence.top_energy(g[0], b)
+            values["gradient"] = unrotate(frame, g)[0]
+        return values
+
+    values, fresh = _mean_over_frames(in_frame, frames, per_frame_gradient), frames.draw(key, n, 1)
+    for prefix, vector in {"": x, "gradient_": values.pop("gradient", None)}.items():
+        if vector is not None:
+            values[f"{prefix}top_energy"] = coherence.top_energy(vector, b)
+            values[f"{prefix}fresh_top_energy"] = coherence.top_energy(rotate(fresh, vector)[0], b)
     values |= {
         "bulk_error": coherence.bulk_error(x, order),
-        "input_norm": jnp.linalg.norm(x, axis=-1),
+        "input_norm": norm(x),
         "input_peak": jnp.abs(x).max(-1),
-        "frame_variance": in_frames(jax.vmap(f), frames, views).var(0),
     }
     means = {name: masks.mean(value, mask) for name, value in values.items()}
     return means | {"gaussian_top_energy": jnp.asarray(coherence.gaussian_top_energy(n, b))}
 
 
-def spike(
-    key: PRNGKeyArray, x: Float[ArrayLike, "*batch n"], b: int, size: ArrayLike
-) -> Float[Array, "*batch n"]:
-    """Adds to each example a spike of norm size·‖x‖, on `b` random coordinates."""
-    x = as_float(x)
-    if not 1 <= b <= x.shape[-1]:
-        raise ValueError(f"b must be between 1 and the width of x, {x.shape[-1]}, got {b}")
-    noise = jax.random.normal(key, x.shape)
-    _, where = jax.lax.top_k(jnp.abs(noise), b)
-    chosen = jnp.put_along_axis(jnp.zeros_like(x), where, 1, -1, inplace=False)
-    return x + size * jnp.linalg.norm(x, axis=-1, keepdims=True) * chosen * jnp.sign(noise) / b**0.5
+def _mean_over_frames(f: Callable, *stacked: Any) -> Any:
+    """The mean of `f` over its arguments' first axis, with one frame in memory at a time."""
+    singles = jax.tree.map(lambda leaf: leaf[:, None], stacked)
+    zeros = jax.tree.map(jnp.zeros_like, f(*jax.tree.map(lambda leaf: leaf[0], singles)))
 
+    def add(total: Any, single: Any) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, f(*single)), None
 
-def spike_weights(key: PRNGKeyArray, params: Any, b: int, size: ArrayLike) -> Any:
-    """Adds a spike of norm size·‖W‖ to a block of `b` adjacent entries of each weight array W."""
-
-    def add(key: PRNGKeyArray, weights: Array) -> Array:
-        if weights.ndim < 2:  # a bias or a gain
-            return weights
-        start_key, sign_key = jax.random.split(key)
-        length = min(b, weights.size)
-        start = jax.random.randint(start_key, (), 0, weights.size - length + 1)
-        block = jax.random.rademacher(sign_key, (length,), weights.dtype) / length**0.5
-        unit = jax.lax.dynamic_update_slice(jnp.zeros_like(weights).ravel(), block, (start,))
-        return weights + size * jnp.linalg.norm(weights.ravel()) * unit.reshape(weights.shape)
-
-    leaves, structure = jax.tree.flatten(params)
-    return jax.tree.unflatten(structure, map(add, jax.random.split(key, len(leaves)), leaves))
+    return jax.tree.map(lambda x: x / stacked[0].shape[0], jax.lax.scan(add, zeros, singles)[0])

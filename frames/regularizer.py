@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,10 +11,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames import coherence, masks, schedule
+from frames import coherence, masks, schedule, wrapped
+from frames.arrays import as_float
 from frames.gradients import TaskLoss, task_gradients
 from frames.kinds import Frames
-from frames.rotations import as_float, rotate, unrotate
+from frames.rotations import rotate, unrotate
+
+LEFT_OUT: Any = object()  # unlike None, which says that this is the first call
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,7 @@ class Info(NamedTuple):
     """Diagnostics, averaged over the batch, and over the frames if `spec.rotated`.
 
     Attributes:
-        penalty: the penalty before the schedule's λ.
+        penalty: the value returned, with the schedule's λ.
         top_energy: the top-b energy of the activations.
         gradient_top_energy: that of the task gradients, or None if their weight is 0.
         schedule_weight: the λ applied, or None without the schedule.
@@ -89,43 +92,52 @@ def penalty(
     output_gradient: Float[ArrayLike, "... n"] | None = None,
     mask: masks.Mask = None,
     key: PRNGKeyArray | None = None,
-    state: schedule.State | None = None,
+    state: schedule.State | None = LEFT_OUT,
     axis_name: Hashable | None = None,
+    call_keywords: Mapping[str, Any] | None = None,
 ) -> tuple[Float[Array, ""], Info]:
     """The mean over examples of topᵦ(x) + λ_g·topᵦ(∂loss/∂x), where topᵦ is `top_energy`.
 
     Args:
-        params: the parameters of a `FrameAverage`, `{"layer": those of F}`.
+        params: the parameters of a `FrameAverage`, `{"layer": those of F}`. A bound F needs none.
         batch: x, its input, before any rotation.
         spec: the form of the penalty.
         layer: F, the module inside the frames; bound, if it has variables besides parameters.
+            Its `order` is p, which is 2 without one.
         frames: the frames. The default spec needs neither these nor `layer`.
         task_loss: maps the layer's output to the loss of each example, for the gradient term.
         output_gradient: in place of `task_loss`, the summed loss's gradient with respect to that
             output: `[*batch, n]` for the mean output, or `[count, *batch, n]` for each frame's.
         mask: true for the examples that count, over the leading axes of `batch`.
-        key: for dropout in F, in the gradient term.
-        state: `info.state` of the last call, or None at the start.
+        key: for dropout in F, in the gradient term, unless F is bound to a key for that.
+        state: `info.state` of the last call, or None at the start. The schedule needs it.
         axis_name: the mapped axis over which the batch is split, if any.
+        call_keywords: for F, in the gradient term.
 
     Returns:
         The penalty, times the schedule's λ if there is one, and its diagnostics.
     """
     if spec.rotated and frames is None:
         raise ValueError("frames are needed to measure coherence inside them")
-    x = masks.fill(as_float(batch), mask)
-    own, gradients = params.get("layer", {}) if params else {}, None
+    if state is LEFT_OUT:
+        if spec.schedule and not (layer and layer.scope and layer.is_initializing()):
+            raise ValueError(
+                "the schedule needs state: pass state=None on the first call, and "
+                "state=info.state on each later one"
+            )
+        state = None
+    x, gradients = masks.fill(as_float(batch), mask), None
     if spec.gradient_weight:
         if layer is None or frames is None or (task_loss is None and output_gradient is None):
             raise ValueError(
                 "the gradient term needs layer, frames, and task_loss or output_gradient"
             )
         # Outside the compiled part, which would keep the labels that task_loss first closed over.
-        f = as_function(layer, own, key)
+        f = functools.partial(wrapped.call_copy, _bind(layer, params), key, call_keywords or {})
         gradients = task_gradients(
             f, frames, x, task_loss, output_gradient, spec.per_frame_loss, mask
         )
-    return _penalty(x, gradients, frames, mask, state, spec, order_of(layer, own), axis_name)
+    return _penalty(x, gradients, frames, mask, state, spec, order_of(layer), axis_name)
 
 
 # Ahead-of-time lowering, as on the other packages' penalties.
@@ -169,17 +181,18 @@ def _penalty(
     after = jax.lax.stop_gradient(schedule.update(state, excess, error, spec.target, spec.rate))
     if mask is not None:  # a batch of padding alone says nothing about the activations
         after = jax.tree.map(functools.partial(jnp.where, excess == 0), state, after)
-    return state.weight * value, Info(value, activations, gradients, state.weight, after)
+    value *= state.weight
+    return value, Info(value, activations, gradients, state.weight, after)
 
 
-def as_function(layer: nn.Module, params: Any, key: PRNGKeyArray | None) -> Callable:
+def order_of(layer: nn.Module | None) -> int:
+    """p: the layer's `order`, or else 2."""
+    return getattr(layer, "order", 2)
+
+
+def _bind(layer: nn.Module, params: Any) -> nn.Module:
     """F with these parameters, and with its other variables if it is bound."""
+    if layer.scope and not params:
+        return layer
     module, others = layer.unbind() if layer.scope else (layer, {})
-    rngs = None if key is None else {"dropout": key}
-    return functools.partial(module.apply, {**others, "params": params}, rngs=rngs)
-
-
-def order_of(layer: nn.Module | None, params: Any) -> int:
-    """p: the layer's `order`, or else that of a `Contraction` with these parameters, or else 2."""
-    is_contraction = set(params) == {"inputs", "output", "bias"}
-    return getattr(layer, "order", len(params["inputs"]) + 1 if is_contraction else 2)
+    return module.bind({**others, "params": params.get("layer", {}) if params else {}})

@@ -3,14 +3,23 @@
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from frames.arrays import as_float
 from frames.kinds import KINDS, Frames, Kind
 
 
 def sample(key: PRNGKeyArray, n: int, count: int, *, kind: Kind = "hadamard") -> Frames:
-    """Draws `count` orthogonal frames of ℝⁿ, of a `kind` in `frames.kinds`."""
+    """Draws `count` orthogonal frames of ℝⁿ, of a `kind` in `frames.kinds`.
+
+    Every leaf is a float, so they may sit among parameters. Their gradient is 0, and weight decay
+    leaves them orthogonal.
+    """
+    return jax.tree.map(as_float, draw(key, n, count, kind))
+
+
+def draw(key: PRNGKeyArray, n: int, count: int, kind: Kind) -> Frames:
+    """The frames of `sample`, with integers for indices, which no cast to bfloat16 rounds."""
     for name, value in {"n": n, "count": count}.items():
         if value < 1:
             raise ValueError(f"{name} must be at least 1, got {value}")
@@ -25,9 +34,7 @@ def rotate(frames: Frames, x: Float[ArrayLike, "*batch n"]) -> Float[Array, "cou
     x, n = as_float(x), frames.shape[1]
     if x.shape[-1:] != (n,):
         raise ValueError(f"x must have shape [..., {n}], got {x.shape}")
-    return (
-        jax.lax.stop_gradient(frames).forward(x.reshape(-1, n)).reshape(frames.shape[0], *x.shape)
-    )
+    return frames.exact().forward(x.reshape(-1, n)).reshape(frames.shape[0], *x.shape)
 
 
 @jax.jit
@@ -38,7 +45,7 @@ def unrotate(
     y, (count, n) = as_float(y), frames.shape
     if y.ndim < 2 or (y.shape[0], y.shape[-1]) != (count, n):
         raise ValueError(f"y must have shape [{count}, ..., {n}], got {y.shape}")
-    return jax.lax.stop_gradient(frames).backward(y.reshape(count, -1, n)).reshape(y.shape)
+    return frames.exact().backward(y.reshape(count, -1, n)).reshape(y.shape)
 
 
 def average(
@@ -55,8 +62,3 @@ def in_frames(
     if (outputs := mapped(views)).shape != views.shape:
         raise ValueError(f"f must keep the shape {views.shape[1:]}, but gave {outputs.shape[1:]}")
     return unrotate(frames, outputs)
-
-
-def as_float(x: ArrayLike) -> Array:
-    x = jnp.asarray(x)
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

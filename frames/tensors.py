@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
+from frames.arrays import as_float
 from frames.transform import split
 
 Cores = Sequence[Float[Array, "rank inputs outputs next_rank"]]
@@ -69,7 +71,7 @@ def contract(
 
     J[i, j₂…jₚ] = Σₖ output[k, i]·inputs[0, j₂, k] ⋯ inputs[p − 2, jₚ, k].
     """
-    x = jnp.asarray(x)
+    x = as_float(x)
     projections = [x @ factor / math.sqrt(len(factor)) for factor in inputs]
     return math.prod(projections[1:], start=projections[0]) @ output
 
@@ -81,11 +83,16 @@ class TensorTrain(nn.Module):
         features: the number of outputs.
         rank: the size of the bonds between cores.
         cores: how many cores the input and output widths are factored over.
+        dtype: of the output. None infers it from the input and the parameters. The sums are in at
+            least float32 either way.
+        param_dtype: of the parameters. None is JAX's default float.
     """
 
     features: int
     rank: int = 8
     cores: int = 2
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike | None = None
 
     @property
     def order(self) -> int:
@@ -93,7 +100,8 @@ class TensorTrain(nn.Module):
 
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         cores, bias = self.weights(x.shape[-1])
-        return add_bias(tensor_train(cores, x), bias)
+        y = add_bias(tensor_train([as_float(core) for core in cores], as_float(x)), bias)
+        return y.astype(nn.dtypes.canonicalize_dtype(x, *cores, bias, dtype=self.dtype))
 
     @nn.compact
     def weights(self, n: int) -> tuple[Cores, Float[Array, " features"]]:
@@ -102,10 +110,10 @@ class TensorTrain(nn.Module):
             raise ValueError(f"cores and rank must be at least 1, got {self.cores} and {self.rank}")
         ranks = (1, *[self.rank] * (self.cores - 1), 1)
         modes = split(n, self.cores), split(self.features, self.cores)
-        init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=(2, 3))
+        init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=(2, 3), dtype=self.param_dtype)
         shapes = zip(ranks[:-1], *modes, ranks[1:], strict=True)
         cores = [self.param(f"core_{k}", init, shape) for k, shape in enumerate(shapes)]
-        return cores, self.param("bias", nn.initializers.zeros, (self.features,))
+        return cores, self.param("bias", nn.initializers.zeros, (self.features,), self.param_dtype)
 
 
 class Contraction(nn.Module):
@@ -115,22 +123,29 @@ class Contraction(nn.Module):
         features: the number of outputs.
         rank: the number of rank-one terms in J.
         order: p. The contraction is a homogeneous polynomial of degree p − 1.
+        dtype, param_dtype: as in `TensorTrain`.
     """
 
     features: int
     rank: int = 64
     order: int = 3
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         if self.order < 2:
             raise ValueError(f"order must be at least 2, got {self.order}")
-        n, init = x.shape[-1], nn.initializers.lecun_normal
+        n, init = (
+            x.shape[-1],
+            functools.partial(nn.initializers.lecun_normal, dtype=self.param_dtype),
+        )
         # Stored √N times smaller than they are used, so that a dense layer's learning rate suits.
         inputs = self.param("inputs", init(batch_axis=0), (self.order - 1, n, self.rank))
         output = self.param("output", init(), (self.rank, self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return add_bias(contract(math.sqrt(n) * inputs, output, x), bias)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), self.param_dtype)
+        y = add_bias(contract(math.sqrt(n) * as_float(inputs), output, x), bias)
+        return y.astype(nn.dtypes.canonicalize_dtype(x, inputs, output, bias, dtype=self.dtype))
 
 
 def rank_for_budget(layer: TensorTrain | Contraction, n: int, budget: int) -> int:

@@ -1,5 +1,7 @@
 """Checks the arrays that the formulas share, and widens them to at least float32."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,15 +18,20 @@ def as_rates(rates: ArrayLike, atoms: int) -> Float[Array, " atoms"]:
     rates = as_float(rates)
     if rates.shape != (atoms,):
         raise ValueError(f"rates must have shape [{atoms}], got {rates.shape}")
-    return jnp.where(rates > 0, rates, jnp.nan)  # a traced one must not give a plausible result
+    return jnp.where(is_positive(rates), rates, jnp.nan)  # a traced one cannot be refused
+
+
+def is_positive(values: Any, largest: float = np.inf) -> Any:
+    """Which values are finite and in (0, largest]."""
+    return (values > 0) & (values <= largest) & (values < np.inf)
 
 
 def check_positive(name: str, values: ArrayLike, largest: float = np.inf) -> None:
     """Refuses values outside (0, largest]. Under `jit` they cannot be seen."""
     if _is_traced(values):
         return
-    values = np.asarray(values)
-    wrong = values[~(np.isfinite(values) & (values > 0) & (values <= largest))]
+    values = np.asarray(values, float)
+    wrong = values[~is_positive(values, largest)]
     if wrong.size:
         limit = "finite" if largest == np.inf else f"at most {largest:g}"
         raise ValueError(f"{name} must be positive and {limit}, got {wrong[0]}")

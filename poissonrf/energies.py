@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from poissonrf import sampling
 from poissonrf.arrays import as_rates, like
-from poissonrf.chaos import add_one
+from poissonrf.chaos import add_one, normalize
 from poissonrf.kernels import Kernel, KernelLike, Product, as_kernel
 from poissonrf.noise import NoiseLike, as_noise
 
@@ -43,7 +43,7 @@ def importance(
     a: KernelLike, rates: Rates, *, order: int | None = None
 ) -> Float[Array, "*batch atoms"]:
     """Weights for `sampled_energy`: mostly each atom's expected energy, or aᵣ⁴/λᵣ off order 2."""
-    kernel = jax.lax.stop_gradient(as_kernel(a, order))
+    kernel = jax.lax.stop_gradient(normalize(a, order=order))  # or its eighth powers overflow
     rates = as_rates(rates, kernel.atoms)
     if kernel.order == 2:
         shares = _expected_by_atom(kernel, rates)

@@ -1,16 +1,18 @@
 """The random-feature layers. Their noise is drawn once, and lives in the "constants" collection."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos, masks, measures, regularizer
-from poissonrf.arrays import check_positive
+from poissonrf import chaos, masks, measures, regularizer, wrapped
+from poissonrf.arrays import as_float, check_positive
 from poissonrf.atoms import center, sample_counts
+from poissonrf.kernels import KernelLike
 from poissonrf.noise import Noise, Sparse, sparsify
 
 SPARSE_SHARE = 1 / 256  # of atoms active, at or under which the sparse path is faster on a CPU
@@ -19,6 +21,9 @@ SPARSE_SHARE = 1 / 256  # of atoms active, at or under which the sparse path is 
 class PoissonFeatures(nn.Module):
     """F(h) = Σ_{j≠k} Kⱼₖ(h)ξⱼξₖ. E[F] = 0 for every h, so noise drawn anew would carry no signal.
 
+    Every method passes the keywords that it does not know on to the kernel module, and `train` if
+    that takes it.
+
     Attributes:
         kernel: a module from h to a kernel: one of `poissonrf.learned`, or your own.
         features: the number of outputs, each with its own counts.
@@ -26,44 +31,85 @@ class PoissonFeatures(nn.Module):
         noise: "gaussian" draws standard normals for ξ, which gives the Gaussian control.
         sparse: touch only the active atoms. None does so where that is known to be faster.
         spec: the scaling of the kernel, and the form of `penalty`.
+        dtype: of the output. None infers it from the input and the kernel's parameters. The sums
+            are in at least float32 either way.
     """
 
     kernel: nn.Module
     features: int
-    rates: tuple[float, ...]
+    rates: Sequence[float] | ArrayLike
     noise: Literal["poisson", "gaussian"] = "poisson"
     sparse: bool | None = None
     spec: regularizer.Spec = regularizer.PRESETS["default"]
+    dtype: DTypeLike | None = None
+
+    def __post_init__(self) -> None:
+        if (rates := np.asarray(self.rates, float)).ndim != 1:
+            raise ValueError(f"rates must have shape [atoms], got {rates.shape}")
+        self.rates = tuple(rates.tolist())  # hashable, so that equal layers share a compilation
+        super().__post_init__()
 
     def setup(self) -> None:
         xi = self.variable("constants", "xi", self._draw_noise).value
+        if isinstance(xi, Mapping):  # from a checkpoint restored with no target
+            xi = Sparse(**xi)
         # The variables are the same on every backend, so a checkpoint moves between them.
         use_sparse = self.sparse or jax.default_backend() == "cpu"
         self.xi = xi.xi if isinstance(xi, Sparse) and not use_sparse else xi
 
-    def __call__(self, h: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
-        return chaos.features(self.spec.scale(self.kernel(h)), self.xi)
+    def __call__(
+        self, h: Float[Array, "*batch n"], *, train: bool = False, **keywords: Any
+    ) -> Float[Array, "*batch features"]:
+        a = self.kernel(h, **wrapped.keywords_for(self.kernel, keywords | {"train": train}))
+        features = chaos.features(self.spec.scale(a), self.xi)
+        return features.astype(wrapped.output_dtype(self.kernel, h, self.dtype))
 
     def penalty(
-        self, h: Float[Array, "*batch n"], **keywords: Any
+        self,
+        h: Float[Array, "*batch n"],
+        *,
+        mask: masks.Mask = None,
+        key: PRNGKeyArray | None = None,
+        state: None = None,
+        axis_name: Hashable | None = None,
+        call_keywords: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> tuple[Float[Array, ""], regularizer.Info]:
-        """`poissonrf.penalty` with this layer's parameters, kernel, noise, rates and spec."""
-        keywords |= {
-            "kernel": self.kernel.unbind()[0],
-            "xi": self.xi,
-            "rates": np.array(self.rates),
-        }
-        # From the kernel itself: made in a compact method, it belongs to that method's module.
-        params = {"kernel": self.kernel.variables.get("params", {})}
-        return regularizer.penalty(params, h, self.spec, **keywords)
+        """`poissonrf.penalty` of this layer. `call_keywords` holds the kernel's that clash."""
+        return regularizer.penalty(
+            {},
+            self._kernel_of(h, mask, key, {**keywords, **(call_keywords or {})}),
+            self.spec,
+            xi=self.xi,
+            rates=np.array(self.rates),
+            mask=mask,
+            key=key,
+            state=state,
+            axis_name=axis_name,
+        )
 
     def diagnostics(
-        self, h: Float[Array, "*batch n"], key: PRNGKeyArray, *, mask: masks.Mask = None
+        self,
+        h: Float[Array, "*batch n"],
+        key: PRNGKeyArray,
+        *,
+        mask: masks.Mask = None,
+        call_keywords: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> dict[str, Array]:
-        """`poissonrf.diagnostics` of this layer."""
-        a = self.spec.scale(self.kernel(masks.fill(jnp.asarray(h), mask)))
+        """`poissonrf.diagnostics` of this layer. The keywords are as in `penalty`."""
+        a = self.spec.scale(self._kernel_of(h, mask, key, {**keywords, **(call_keywords or {})}))
         rates, counts = np.array(self.rates), self.noise == "poisson"
         return measures.diagnostics(a, self.xi, rates, key, counts=counts, mask=mask)
+
+    def _kernel_of(
+        self, h: Array, mask: masks.Mask, key: PRNGKeyArray | None, keywords: Mapping[str, Any]
+    ) -> KernelLike:
+        """The kernel of `h`, with no second update of the module's running statistics."""
+        h, keywords = masks.fill(h, mask), {"train": False, **keywords}
+        if self.is_initializing():  # perhaps before any call has made its variables
+            return self.kernel(h, **wrapped.keywords_for(self.kernel, keywords))
+        return wrapped.call_copy(self.kernel, key, keywords, h)
 
     @nn.nowrap
     def _draw_noise(self) -> Noise:
@@ -79,13 +125,18 @@ class PoissonFeatures(nn.Module):
 
 
 class GaussianProjection(nn.Module):
-    """The baseline: h·Z/√n, with Z a fixed standard normal matrix."""
+    """The baseline: h·Z/√n, with Z a fixed standard normal matrix, stored in `param_dtype`."""
 
     features: int
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, h: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         def draw() -> Array:
-            return jax.random.normal(self.make_rng("params"), (h.shape[-1], self.features))
+            shape = h.shape[-1], self.features
+            return jax.random.normal(self.make_rng("params"), shape, self.param_dtype)
 
-        return h @ self.variable("constants", "projection", draw).value / h.shape[-1] ** 0.5
+        projection = self.variable("constants", "projection", draw).value
+        y = as_float(h) @ projection / h.shape[-1] ** 0.5
+        return y.astype(nn.dtypes.canonicalize_dtype(h, projection, dtype=self.dtype))

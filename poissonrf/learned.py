@@ -1,9 +1,13 @@
-"""Modules that turn an input h into a kernel. Inputs of unit variance start with Var F near 1."""
+"""Modules that turn an input h into a kernel. Inputs of unit variance start with Var F near 1.
+
+The kernel is in at least float32. `param_dtype` is that of the parameters, JAX's default if None.
+"""
 
 import math
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from poissonrf.arrays import as_float, like
@@ -15,6 +19,7 @@ class ProductKernel(nn.Module):
 
     atoms: int
     order: int = 2
+    param_dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, h: Float[Array, "*batch n"]) -> Product:
@@ -27,6 +32,7 @@ class LowRankKernel(nn.Module):
 
     atoms: int
     rank: int = 4
+    param_dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, h: Float[Array, "*batch n"]) -> LowRank:
@@ -39,11 +45,13 @@ class FullKernel(nn.Module):
     """Kⱼₖ = Wⱼₖaⱼ(h)aₖ(h), with one learned Wⱼₖ for each pair of atoms."""
 
     atoms: int
+    param_dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, h: Float[Array, "*batch n"]) -> Full:
         a = _affine(self, h, self.atoms, 2**-0.5 / self.atoms)
-        pairs = self.param("pairs", nn.initializers.normal(1), (1, math.comb(self.atoms, 2)))
+        shape = 1, math.comb(self.atoms, 2)
+        pairs = self.param("pairs", nn.initializers.normal(1), shape, self.param_dtype)
         upper = jnp.zeros((self.atoms, self.atoms), pairs.dtype)
         upper = upper.at[jnp.triu_indices(self.atoms, 1)].set(pairs[0])
         products = a[..., :, None] * a[..., None, :]
@@ -52,5 +60,5 @@ class FullKernel(nn.Module):
 
 def _affine(module: nn.Module, h: Array, width: int, variance: float) -> Array:
     h, init = as_float(h), nn.initializers.variance_scaling(variance, "fan_in", "normal")
-    a = h @ module.param("weights", init, (h.shape[-1], width))
-    return a + like(module.param("bias", nn.initializers.zeros, (width,)), a)
+    a = h @ module.param("weights", init, (h.shape[-1], width), module.param_dtype)
+    return a + like(module.param("bias", nn.initializers.zeros, (width,), module.param_dtype), a)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from poissonrf import chaos, energies, masks
@@ -52,7 +53,7 @@ def diagnostics(
     outputs, control, other = (jnp.where(counted[:, None], f, 0) for f in features)
     share = jnp.maximum(counted.sum(dtype=outputs.dtype), 1) / len(counted)
     values = {name: masks.mean(value, counted) for name, value in values.items()} | {
-        "kurtosis": kurtosis(outputs, mask=counted),
+        "kurtosis": _kurtosis(outputs, counted),
         "wasserstein": wasserstein(outputs, control) / share,
         "wasserstein_floor": wasserstein(other, control) / share,
     }
@@ -65,20 +66,33 @@ def diagnostics(
     return values
 
 
-def kurtosis(x: Float[ArrayLike, "..."], *, mask: masks.Mask = None) -> Float[Array, ""]:
+def kurtosis(x: Float[ArrayLike, "..."]) -> Float[Array, ""]:
     """The fourth central moment of all the entries over their variance squared: 3 if Gaussian."""
-    x = masks.fill(as_float(x), mask)
+    return _kurtosis(_near_zero(x)[0], True)
+
+
+def wasserstein(x: Float[ArrayLike, "..."], y: Float[ArrayLike, "..."]) -> Float[Array, ""]:
+    """The 1-Wasserstein distance between the entries of two arrays of equal size."""
+    x, y = (jnp.sort(entries.ravel(), stable=False) for entries in _near_zero(x, y))
+    if len(x) != len(y):
+        raise ValueError(f"x and y must have equal sizes, got {len(x)} and {len(y)}")
+    return jnp.abs(x - y).mean()
+
+
+def _kurtosis(x: Array, mask: ArrayLike) -> Float[Array, ""]:
     for _ in range(2):  # the second pass removes the rounding error of a large mean
-        x = x - masks.mean(x, mask)
-    x = x if mask is None else jnp.where(masks.broadcast(mask, x.shape), x, 0)
+        x = jnp.where(masks.broadcast(mask, x.shape), x - masks.mean(x, mask), 0)
     largest = jax.lax.stop_gradient(jnp.abs(x).max())
     squares = (x / jnp.where(largest > 0, largest, 1)) ** 2
     return masks.mean(squares**2, mask) / jnp.where(largest > 0, masks.mean(squares, mask), 1) ** 2
 
 
-def wasserstein(x: Float[ArrayLike, "..."], y: Float[ArrayLike, "..."]) -> Float[Array, ""]:
-    """The 1-Wasserstein distance between the entries of two arrays of equal size."""
-    x, y = (jnp.sort(as_float(entries).ravel(), stable=False) for entries in (x, y))
-    if len(x) != len(y):
-        raise ValueError(f"x and y must have equal sizes, got {len(x)} and {len(y)}")
-    return jnp.abs(x - y).mean()
+def _near_zero(*arrays: ArrayLike) -> list[Array]:
+    """The arrays as floats, less a shared origin if they are on the host.
+
+    NumPy's 64 bits can hold differences that a large mean would round away in float32.
+    """
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays)):
+        return [as_float(x) for x in arrays]
+    exact = [np.asarray(x, float) for x in arrays]
+    return [jnp.asarray(x - np.median(exact[0])) for x in exact]

@@ -39,7 +39,7 @@ def sparsify(xi: Float[ArrayLike, "features atoms"], rates: Float[np.ndarray, " 
     Counts drawn from these rates overflow it with a chance under 1e-15. Every feature is then NaN.
     """
     xi = as_float(xi)
-    expected = len(xi) * -np.expm1(-np.asarray(rates)).sum()
+    expected = len(xi) * -np.expm1(-np.asarray(rates, float)).sum()
     size = min(math.ceil(expected + 9 * math.sqrt(expected) + 25), xi.size)  # by Bernstein's bound
     root = jnp.sqrt(as_rates(rates, xi.shape[1]))
     active = uncenter(xi, root**2) > 0
@@ -49,7 +49,11 @@ def sparsify(xi: Float[ArrayLike, "features atoms"], rates: Float[np.ndarray, " 
 
 
 def as_noise(xi: NoiseLike, atoms: int) -> Noise:
-    noise = xi if isinstance(xi, Sparse) else as_float(xi)
+    noise: Noise
+    if isinstance(xi, Sparse):
+        noise = xi._replace(xi=as_float(xi.xi), idle=as_float(xi.idle), values=as_float(xi.values))
+    else:
+        noise = as_float(xi)
     if (shape := dense(noise).shape)[1:] != (atoms,):
         raise ValueError(f"xi must have shape [features, {atoms}], got {shape}")
     return noise

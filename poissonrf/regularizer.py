@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos, energies, masks
+from poissonrf import chaos, energies, masks, wrapped
 from poissonrf.kernels import Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike
 
@@ -96,9 +96,9 @@ def penalty(
         spec: the form of the penalty.
         xi: the layer's centred counts.
         rates: λ, the atoms' rates.
-        kernel: the layer's kernel module. Without one, `batch` is the coefficients a themselves.
+        kernel: the layer's kernel module. Without one, `batch` is the coefficients or the kernel.
         mask: true for the examples that count, over the leading axes of `batch`.
-        key: draws the sampled atoms. Give every device the same one.
+        key: draws the sampled atoms, and any dropout in `kernel`. Give every device the same one.
         state: unused.
         axis_name: the mapped axis over which the batch is split, if any.
 
@@ -110,7 +110,10 @@ def penalty(
         batch = jax.tree.map(lambda x: masks.fill(x, mask), batch)
     if kernel is None and params:
         raise ValueError("kernel is needed to turn params and batch into coefficients")
-    outputs: Any = kernel.apply({"params": params.get("kernel", {})}, batch) if kernel else batch
+    outputs: Any = batch
+    if kernel is not None:
+        bound = kernel.bind({"params": params.get("kernel", {})})
+        outputs = wrapped.call_copy(bound, key, {"train": False}, batch)
     a = spec.scale(outputs)
     if spec.energy == "exact":
         energy = mean(energies.energy(a, xi, rates))

@@ -5,6 +5,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from helpers import assert_close, assert_finite, assert_matches
 
@@ -213,7 +214,7 @@ def test_the_schedule_rises_only_while_activations_are_coherent(rng):
     def weights(x, state=None):
         def step(state, _):
             value, info = frames.penalty({}, x, frames.Spec(schedule=True), state=state)
-            return info.state, (info.schedule_weight, value / info.penalty)
+            return info.state, (info.schedule_weight, value / info.top_energy)
 
         state, (applied, ratio) = jax.lax.scan(
             step, state or frames.State(*jnp.zeros(3)), length=200
@@ -314,11 +315,10 @@ def test_the_gradient_term_sees_new_labels_and_a_modules_other_variables(rng):
     assert values[0] > values[1] + 0.1
 
 
-def test_the_order_is_read_from_a_contractions_parameters(rng):
-    x = rng.normal(size=(3, 27))
-    params = jax.eval_shape(frames.FrameAverage(frames.Contraction(27)).init, KEY, x)["params"]
-    params = jax.tree.map(lambda p: np.zeros(p.shape), params)
-    assert_close(frames.penalty(params, x)[0], naive_top(x, 3).mean())
+def test_the_order_is_the_layers_and_is_never_guessed_from_names(rng):
+    x, params = rng.normal(size=(3, 27)), dict.fromkeys(["inputs", "output", "bias"], np.ones(2))
+    assert_close(frames.penalty({"layer": params}, x)[0], naive_top(x, 5).mean())
+    assert_close(frames.penalty({}, x, layer=frames.Contraction(27))[0], naive_top(x, 3).mean())
 
 
 def test_a_layer_made_in_a_compact_method_has_the_same_penalty(rng):
@@ -342,6 +342,109 @@ def test_a_layer_made_in_a_compact_method_has_the_same_penalty(rng):
     assert_close(nested, jax.jit(lambda x: penalize(build().bind(own), x))(x))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_frames_among_decayed_parameters_stay_as_drawn(kind):
+    drawn, optimizer = frames.sample(KEY, 8, 2, kind=kind), optax.adamw(0.5, weight_decay=1)
+
+    def step(_, carry):
+        rotations, moments = carry
+        grads = jax.grad(lambda r: frames.average(jnp.sin, r, np.arange(8)).sum())(rotations)
+        updates, moments = optimizer.update(grads, moments, rotations)
+        return optax.apply_updates(rotations, updates), moments
+
+    decayed, _ = jax.lax.fori_loop(0, 80, step, (drawn, optimizer.init(drawn)))
+    assert all(np.abs(leaf).max() < 1e-20 for leaf in jax.tree.leaves(decayed))
+    assert_close(matrices(decayed, 8), matrices(drawn, 8), 1e-5)
+    if kind == "haar":
+        assert np.isnan(matrices(jax.tree.map(lambda r: r + 0.1, drawn), 8)).all()
+
+
+@pytest.mark.parametrize("clip, expected", [(5, [0, 3, 5, 5]), (300, [0, 3, 100, 200])])
+def test_integers_are_clipped_as_numbers(clip, expected):
+    layer = frames.FrameAverage(nn.Sequential((lambda x: x,)), clip=clip)
+    y, _ = jax.jit(layer.init_with_output)(KEY, np.uint8([0, 3, 100, 200]))
+    assert_close(y, np.array(expected), 1e-6)
+
+
+def test_the_automatic_clip_matches_its_formula_and_is_folded(rng):
+    def upper(x):
+        limit = np.inf
+        for _ in range(3):
+            limit = 5 * np.clip(x, 0, limit).mean(-1, keepdims=True)
+        return limit
+
+    x = np.maximum(rng.normal(size=(3, 64)), 0) * np.array([[1], [1e20], [1e-20]])
+    spiked = x + x.max(1, keepdims=True) * 10 * (np.eye(64)[0] - np.eye(64)[1])
+    expected = np.clip(spiked, -upper(-spiked), upper(spiked))
+    assert (np.abs(expected - x).max(1) < 1.5 * x.max(1)).all()
+
+    layer = frames.FrameAverage(frames.TensorTrain(64, 1), 2, clip="auto")
+
+    @jax.jit
+    def outputs():
+        y, variables = layer.init_with_output(KEY, spiked)
+        folded, folded_variables = layer.bind(variables).fold()
+        plain = layer.clone(clip=None).apply(variables, expected)
+        return list(y), list(folded.apply(folded_variables, spiked)), list(plain)
+
+    y, folded, plain = outputs()
+    assert_close([y, folded], [plain, plain])
+
+
+@pytest.mark.parametrize(
+    "scale, dtype", [(1e25, np.float32), (1e-25, np.float32), (300, np.float16), (99, np.uint8)]
+)
+def test_norms_hold_at_any_scale_and_type(rng, scale, dtype):
+    x = (scale * rng.uniform(size=(2, 8))).astype(dtype)
+
+    @jax.jit
+    def measure(x):
+        values = frames.diagnostics(jnp.sin, frames.sample(KEY, 8, 1), x, KEY, frames.Spec())
+        return values["input_norm"], frames.spike(KEY, x, 2, 1), frames.spike_weights(KEY, x, 2, 1)
+
+    exact, (norm, spiked, weights) = x.astype(float), jax.device_get(measure(x))
+    norms = np.linalg.norm(exact, axis=1)
+    assert_close([norm, np.linalg.norm(spiked - exact, axis=1)], [norms.mean(), norms])
+    assert_close(np.linalg.norm(weights - exact), np.linalg.norm(exact), 2e-3)
+
+
+def test_keywords_reach_the_wrapped_module_in_every_method():
+    class Gate(nn.Module):
+        def __call__(self, x, *, train, gain, mask):
+            return gain * x * mask if train else x
+
+    layer = frames.FrameAverage(Gate(), 2, "identity", spec=frames.Spec(gradient_weight=1))
+    x, options = np.ones((1, 4)), {"train": True, "gain": 3}
+    call = {"call_keywords": {"mask": np.eye(4)[0]}, "output_gradient": x}
+
+    def methods(layer):
+        return (
+            layer(x, mask=np.eye(4)[0], **options),
+            layer.penalty(x, **call, **options)[1].gradient_top_energy,
+            layer.diagnostics(x, KEY, **call, **options)["gradient_top_energy"],
+        )
+
+    outputs, _ = jax.jit(lambda: layer.init_with_output(KEY, method=methods))()
+    assert_close(outputs, (3 * np.eye(4)[:1], 1, 1))
+
+
+def test_running_statistics_are_averaged_over_the_frames_and_updated_once(rng):
+    inner = nn.BatchNorm(use_running_average=False, momentum=0.5)
+    layer = frames.FrameAverage(inner, 3, spec=frames.Spec(gradient_weight=1))
+    x = rng.normal(size=(jax.device_count(), 5, 4))
+    variables = jax.jit(layer.init)(KEY, x[0])
+
+    def step(x):
+        def both(layer):
+            return layer(x), layer.penalty(x, output_gradient=x)
+
+        return layer.apply(variables, method=both, mutable="batch_stats")[1]["batch_stats"]
+
+    views = x[0] @ matrices(variables["constants"]["frames"], 4).mT
+    expected = {"mean": views.mean((0, 1)) / 2, "var": (1 + views.var(1).mean(0)) / 2}
+    assert_close(jax.tree.map(lambda s: np.asarray(s)[0], jax.pmap(step)(x)), expected)
+
+
 def test_any_module_can_be_averaged(rng):
     layer, x = frames.FrameAverage(nn.Dense(8), count=3), rng.normal(size=(4, 8))
     y, variables = jax.jit(layer.init_with_output)(KEY, x)
@@ -359,9 +462,12 @@ def test_any_module_can_be_averaged(rng):
         (lambda f: frames.unrotate(f, np.ones((3, 2, 4))), "y must"),
         (lambda f: frames.top_energy(np.ones((2, 4)), 5), "b must"),
         (
-            lambda f: frames.penalty({}, np.ones((2, 4)), frames.PRESETS["specified"], frames=f),
+            lambda f: frames.penalty({}, np.ones((2, 4)), frames.Spec(gradient_weight=1), frames=f),
             "task_loss",
         ),
+        (lambda f: frames.penalty({}, np.ones((2, 4)), mask=np.ones(4, bool)), "mask must"),
+        (lambda f: frames.penalty({}, np.ones((2, 4)), mask=np.ones((2, 4), bool)), "mask must"),
+        (lambda f: frames.FrameAverage(nn.Dense(4), clip="on").init(KEY, np.ones(4)), "clip must"),
         (lambda f: frames.FrameAverage(nn.Dense(3)).init(KEY, np.ones((2, 4))), "keep the shape"),
     ],
 )

@@ -368,11 +368,57 @@ def test_diagnostics_match_numpy(rng):
     assert_close(values, expected, 1e-3)
 
 
-@pytest.mark.parametrize("rate", [0, -1, np.nan, 1e8])
+@pytest.mark.parametrize("rate", [0, -1, np.nan, np.inf, 1e8])
 def test_a_rate_that_cannot_be_sampled_is_refused(rate):
     with pytest.raises(ValueError, match="rates"):
         poissonrf.sample_counts(KEY, np.array([1.0, rate]), 4)
-    assert np.isnan(jax.jit(poissonrf.expected_energy)(np.ones(2), [1.0, rate])) == (not rate > 0)
+    rates = np.array([1.0, rate])
+    assert np.isnan(jax.jit(poissonrf.expected_energy)(np.ones(2), rates)) == (rate != 1e8)
+    counts = jax.jit(poissonrf.sample_counts, static_argnums=2)(KEY, rates, 4)
+    assert (counts[:, 1] == -1).all()
+    assert (np.isnan(jax.jit(poissonrf.center)(counts, rates)) == [False, True]).all()
+
+
+def test_measures_match_float64_for_any_type_mean_and_scale(rng):
+    z = rng.normal(size=1000)
+    narrow = [np.float16(300 * z), np.float16(np.eye(1000)[0]), z > 1, np.uint8(9 * z + 99)]
+    for x in [*narrow, np.float32(1e6 + z), np.float32(1e25 * z), np.float32(1e-25 * z), 1e12 + z]:
+        exact, y = x.astype(float), np.full_like(x, x[1])
+        expected = scipy.stats.kurtosis(exact, fisher=False), np.abs(exact - exact[1]).mean()
+        for form in [np.asarray] + [jnp.asarray] * (x.dtype != np.float64):
+            assert_close([poissonrf.kurtosis(form(x)), poissonrf.wasserstein(form(x), y)], expected)
+
+
+def test_rates_and_importance_hold_for_any_type_and_scale(rng):
+    assert poissonrf.rates_for(8, np.uint8(2)) == poissonrf.rates_for(8, 2)
+    assert (
+        len(jax.eval_shape(lambda: poissonrf.sparsify(np.ones((2, 1)), np.uint8([1]))).values) == 2
+    )
+    a = rng.normal(size=5) * np.array([[1], [1e10], [1e-10]])
+    weights = jax.jit(poissonrf.importance)(a, RATES)
+    assert_close(weights, weights[:1].repeat(3, 0))
+
+
+def test_a_kernel_with_dropout_and_batch_norm_is_penalised_as_it_was_called(rng):
+    class Kernel(nn.Module):
+        @nn.compact
+        def __call__(self, h, train):
+            h = nn.Dropout(0.5, deterministic=not train)(nn.BatchNorm(not train, momentum=0.5)(h))
+            return poissonrf.ProductKernel(5)(h)
+
+    def both(layer):
+        return (layer(h, train=True) ** 4).mean(), layer.penalty(h, train=True)[0]
+
+    layer = poissonrf.PoissonFeatures(Kernel(), 7, RATES, spec=poissonrf.Spec(energy="moment"))
+    h = rng.normal(size=(6, 4))
+
+    @jax.jit
+    def step():
+        return layer.apply(layer.init(KEY, h), rngs={"dropout": KEY}, method=both, mutable=True)
+
+    (moment, value), variables = step()
+    assert_close(value, moment)
+    assert_close(variables["batch_stats"]["kernel"]["BatchNorm_0"]["mean"], h.mean(0) / 2)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ FUNCTIONS = {
     "evaluate": lambda x: bhreg.evaluate(coeffs(x), x, BASIS),
     "probe_penalty": lambda x: bhreg.probe_penalty(coeffs(x), x[0], BASIS),
     "sup_bounds": lambda x: bhreg.sup_bounds(coeffs(x), KEY, BASIS, starts=2, rounds=1),
-    "every": lambda x: bhreg.penalty({"coeffs": coeffs(x)}, x, bhreg.Spec(every=2), basis=BASIS)[0],
+    "every": lambda x: bhreg.penalty(
+        {"coeffs": coeffs(x)}, x, bhreg.Spec(every=2), basis=BASIS, state=None
+    )[0],
     "average": lambda x: frames.average(jnp.tanh, ROTATIONS, x),
     "coherence": lambda x: (frames.top_energy(x, 2), frames.bulk_error(x, 3)),
     "counts": lambda x: poissonrf.center(
@@ -76,7 +78,7 @@ def test_a_layer_takes_64_bits_extra_axes_and_a_sharded_batch(rng, name):
     @jax.jit
     def outputs(x):
         bound = layer.bind(layer.init(KEY, np.ones((1, 4))))
-        _, info = bound.penalty(x, key=KEY)
+        _, info = bound.penalty(x, key=KEY, state=None)
         return bound(x).ravel(), info.penalty, bound.penalty(x, key=KEY, state=info.state)[0]
 
     split = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "d"), jax.P("d"))
@@ -93,7 +95,9 @@ def test_a_layer_and_its_penalty_lower_on_an_explicit_mesh(name):
     bound = layer.bind(jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes))
     with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("d",))):
         x = jax.device_put(np.ones((4 * jax.device_count(), 4)), jax.P("d"))
-        gradient = jax.jit(jax.grad(lambda x: bound(x).sum() + bound.penalty(x, key=KEY)[0]))
+        gradient = jax.jit(
+            jax.grad(lambda x: bound(x).sum() + bound.penalty(x, key=KEY, state=None)[0])
+        )
         assert gradient.lower(x).out_info.shape == x.shape
 
 
@@ -106,7 +110,9 @@ def test_penalties_split_over_devices_match_those_of_the_whole_batch(rng):
         value, _ = poissonrf.penalty(
             params, x, sampled, xi=XI, rates=RATES, kernel=kernel, key=KEY, axis_name=axis_name
         )
-        return value, frames.penalty({}, x, frames.Spec(schedule=True), axis_name=axis_name)[1]
+        return value, frames.penalty(
+            {}, x, frames.Spec(schedule=True), state=None, axis_name=axis_name
+        )[1]
 
     def on_device(x):
         return jax.lax.pmean(jax.value_and_grad(total, has_aux=True)(params, x, "d"), "d")
