@@ -25,10 +25,12 @@ from reglab.base.errors import RunError
 from reglab.base.scores import Row
 from reglab.command import display, scoring
 from reglab.config import configfile
-from reglab.config.optimizer import OptimizerConfig
 from reglab.config.settings import Config
-from reglab.evaluation.scores import Evaluator
-from reglab.models.model import Model, Variables, by_method
+from reglab.evaluation.scores import TRAINING_EXAMPLES, evenly_spaced
+from reglab.models.model import Model
+from reglab.models.optimizer import Optimizer
+from reglab.models.penalties import by_method
+from reglab.models.sites import Variables
 from reglab.run import hosts, lasso
 from reglab.run.logs import open_logs
 from reglab.run.metrics import Steps, check_finite
@@ -44,54 +46,47 @@ class State(NamedTuple):
 
     step: Int[Array, ""]
     variables: Variables
+    penalties: dict[str, Any]
     optimizer: optax.OptState
 
 
 class Fixed(NamedTuple):
-    """All that a step only reads. Runs that agree in the first two share one compilation."""
+    """All that a step only reads. Runs that differ in its arrays alone share one compilation."""
 
     model: Model
-    optimizer: OptimizerConfig
+    optimizer: Optimizer
     examples: data.Examples
-    weights: Mapping[int, ArrayLike]
+    weights: Mapping[str, ArrayLike]
     key: PRNGKeyArray
 
 
 def composed_loss(
     params: Any, state: State, fixed: Fixed, rows: Int[Array, " batch"]
-) -> tuple[Array, tuple[Metrics, list[Any]]]:
-    """The task loss plus each block's weighted penalty, with the metrics and next states."""
-    model, task, variables = (
-        fixed.model,
-        fixed.examples.task,
-        state.variables._replace(params=params),
-    )
-    x, y = fixed.examples.take(rows)
-    losses = functools.partial(task.loss, y=y)
-    activations = model.activations(variables, x, train=True)
-    key = jax.random.fold_in(fixed.key, state.step)
-    penalties = model.penalties(variables, activations, losses, key, train=True, axis_name=AXIS)
+) -> tuple[Array, tuple[Metrics, Variables, dict[str, Any]]]:
+    """The task loss plus each site's weighted penalty, with the metrics and what else changed."""
+    task, (x, y) = fixed.examples.task, fixed.examples.take(rows)
+    variables = state.variables | {"params": fixed.optimizer.trained(params)}
+    losses, key = functools.partial(task.loss, y=y), jax.random.fold_in(fixed.key, state.step)
+    outputs, changed, penalties = fixed.model.penalized(variables, x, losses, key, state.penalties)
 
-    task_loss = losses(activations[-1]).mean()
-    loss = task_loss + sum(fixed.weights[i] * penalty.value for i, penalty in penalties.items())
-    metrics = task.scores(activations[-1], y) | {"loss": loss, "task_loss": task_loss}
-    metrics |= by_method((method, info._asdict()) for method, _, info in penalties.values())
-    states = [penalties[i].info.state if i in penalties else None for i in range(len(params))]
-    return loss, (jax.tree.map(jnp.mean, metrics), states)
+    task_loss = losses(outputs).mean()
+    loss = task_loss + sum(fixed.weights[site] * p.value for site, p in penalties.items())
+    metrics = task.scores(outputs, y) | {"loss": loss, "task_loss": task_loss}
+    metrics |= by_method((p.method, p.info._asdict()) for p in penalties.values())
+    states = {site: p.info.state for site, p in penalties.items()}
+    return loss, (jax.tree.map(jnp.mean, metrics), changed, states)
 
 
 @jax.jit  # so that it is traced once, for the names of its metrics and for the loop
 def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[State, Metrics]:
     """One update, from this device's rows of the global batch."""
-    params, constants, _ = state.variables
-    gradient = jax.grad(composed_loss, has_aux=True)
-    grads, (metrics, penalty_states) = gradient(params, state, fixed, rows)
-    if jax.lax.axis_size(AXIS) > 1:  # on one device it would still copy the gradient
-        grads, metrics = jax.lax.pmean((grads, metrics), AXIS)
-    updates, optimizer_state = fixed.optimizer.build().update(grads, state.optimizer, params)
-    variables = Variables(optax.apply_updates(params, updates), constants, penalty_states)
+    params, gradient = state.variables["params"], jax.grad(composed_loss, has_aux=True)
+    grads, (metrics, changed, penalties) = gradient(params, state, fixed, rows)
+    grads, metrics, changed = devices.average((grads, metrics, changed))
+    updates, optimizer = fixed.optimizer.build().update(grads, state.optimizer, params)
+    variables = state.variables | changed | {"params": optax.apply_updates(params, updates)}
     metrics["grad_norm"] = optax.tree.norm(grads)
-    return State(state.step + 1, variables, optimizer_state), metrics
+    return State(state.step + 1, variables, penalties, optimizer), metrics
 
 
 def many_steps(
@@ -99,15 +94,16 @@ def many_steps(
 ) -> tuple[State, Metrics]:
     """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
 
-    def body(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+    def body(i: ArrayLike, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
         state, metrics = train_step(carry[0], fixed, batches[i])
         return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
 
     _, names = jax.eval_shape(train_step, state, fixed, batches[0])
     blank = jnp.zeros(len(batches))
-    state, metrics = jax.lax.fori_loop(0, count, body, (state, dict.fromkeys(names, blank)))
+    first = state, dict.fromkeys(names, blank)
+    state, metrics = jax.lax.fori_loop(0, count, body, first) if len(blank) > 1 else body(0, first)
     # At the last step alone: on every step it would cost a small model a tenth of its time.
-    norm = optax.tree.norm(state.variables.params)
+    norm = optax.tree.norm(state.variables["params"])
     return state, metrics | {"param_norm": blank.at[count - 1].set(norm)}
 
 
@@ -118,89 +114,92 @@ parallel_steps = jax.pmap(
 
 @functools.partial(jax.jit, compiler_options=compiling.QUICKLY)
 def initial_state(
-    model: Model, optimizer: OptimizerConfig, seed: ArrayLike
+    model: Model, optimizer: Optimizer, examples: data.Examples, rows: Array, seed: ArrayLike
 ) -> tuple[State, PRNGKeyArray]:
-    """The state of a new run, and the key of its steps."""
+    """The state of a new run, and the key of its steps. A layer may measure the `rows`."""
     init_key, step_key = jax.random.split(jax.random.key(seed))
-    variables = model.init(init_key)
-    return State(jnp.int32(0), variables, optimizer.build().init(variables.params)), step_key
+    x, y = examples.take(rows)
+    variables = model.init(init_key, x)
+    penalties = model.first_states(variables, x, functools.partial(examples.task.loss, y=y))
+    moments = optimizer.build().init(variables["params"])
+    return State(jnp.int32(0), variables, penalties, moments), step_key
 
 
 class Trainer:
     """The state and the data on the devices."""
 
-    def __init__(self, workdir: Workdir, model: Model) -> None:
+    def __init__(self, workdir: Workdir) -> None:
         self.config, self.data = config, dataset = workdir.config, workdir.data
-        state, key = initial_state(model, config.optimizer, np.uint32(config.seed))
-        weights = {index: np.float32(block.weight) for index, block in model.penalized.items()}
-        fixed = Fixed(model, config.optimizer, dataset.examples, weights, key)
-        self.fixed, self.state = jax.device_put((fixed, workdir.restore(state)), devices.sharding())
-        self.advance(np.zeros((0, config.batch_size)))  # compiles, outside the timed calls
+        model, examples = workdir.model, workdir.evaluator.examples
+        optimizer = config.optimizer.planned(config.steps, config.freeze)
+        rows = evenly_spaced(dataset.splits["train"], TRAINING_EXAMPLES)
+        state, key = initial_state(model, optimizer, examples, rows, np.uint32(config.seed))
+        fixed = Fixed(model, optimizer, examples, model.weights, key)
+        self.fixed, self.state = jax.device_put(fixed, devices.sharding()), workdir.begin(state)
+        # A CPU runs a convolution several times more slowly inside a compiled loop.
+        is_unlooped = jax.default_backend() == "cpu" and model.convolves(state.variables)
+        self.capacity = 1 if is_unlooped else config.steps_per_call
+        self.lowered = parallel_steps.lower(*self.arguments(np.zeros((0, config.batch_size))))
+        self.lowered.compile()  # outside the timed calls
 
     def arguments(self, batches: Int[np.ndarray, "steps batch"]) -> tuple[Any, ...]:
-        count, capacity = len(batches), self.config.steps_per_call
-        padded = np.pad(batches.astype(np.int32), ((0, capacity - count), (0, 0)))
-        shares = padded.reshape(capacity, jax.process_count(), jax.local_device_count(), -1)
-        return self.state, self.fixed, shares[:, jax.process_index()], count
+        padded = np.pad(batches.astype(np.int32), ((0, self.capacity - len(batches)), (0, 0)))
+        shares = padded.reshape(self.capacity, jax.process_count(), jax.local_device_count(), -1)
+        return self.state, self.fixed, shares[:, jax.process_index()], len(batches)
 
     def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
-        self.state, metrics = parallel_steps(*self.arguments(batches))
-        return {name: values[: len(batches)] for name, values in jax.device_get(metrics).items()}
+        calls = []
+        for start in range(0, len(batches), self.capacity):
+            self.state, metrics = parallel_steps(*self.arguments(batches[start:][: self.capacity]))
+            calls.append(metrics)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(batches)], *calls)
 
     def cost(self) -> Row:
         """The FLOPs of a step on all the devices, if the compiler gives a count."""
-        lowered = parallel_steps.lower(*self.arguments(np.zeros((0, self.config.batch_size))))
-        analysis = lowered.cost_analysis()
+        analysis = self.lowered.cost_analysis()
         return {"step_flops": analysis["flops"] * jax.device_count()} if analysis else {}
 
 
-def fit(workdir: Workdir, model: Model) -> dict[str, Any]:
+def fit(workdir: Workdir) -> dict[str, Any]:
     """Trains from the newest checkpoint to the last step, and returns the summary."""
     config, dataset, step, tally = workdir.config, workdir.data, workdir.step, workdir.tally
     display.opening(config, dataset, step)
-    with (
-        progress.progress_bar(step, config.steps) as show,
-        open_logs(config.workdir, step) as log,
-        stop_requests() as requested_stop,
-    ):
-        trainer, scores = Trainer(workdir, model), Row()
-        evaluator = Evaluator(config, dataset, trainer.fixed.examples, model)
-        while step < config.steps:
-            start, step, began = step, config.next_stop(step), time.perf_counter()
-            metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
-            seconds = time.perf_counter() - began
-            check_finite(metrics, start)
-            tally.add(metrics, seconds, unsettled=config.settling_steps - start)
-            row = {}
-            if config.is_due(step, config.eval_every):
-                row = scores = evaluator.evaluate(trainer.state.variables, "validation")
-            if row or config.is_due(step, config.log_every):
-                log(step, row := tally.pop_means() | row)
-            if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
-                workdir.save(step, trainer.state)
-                signal = signal or requested_stop()  # one during the last save must stop a study
-            show(step, row)
-            if signal:
-                raise Stopped(signal, step)
-    return conclude(workdir, evaluator, trainer.state.variables, scores | trainer.cost())
+    with progress.progress_bar(step, config.steps) as show, stop_requests() as requested_stop:
+        trainer, scores = Trainer(workdir), Row()
+        with open_logs(config.workdir, step) as log:
+            while step < config.steps:
+                start, step, began = step, config.next_stop(step), time.perf_counter()
+                metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
+                seconds = time.perf_counter() - began
+                check_finite(metrics, start)
+                tally.add(metrics, seconds, unsettled=config.settling_steps - start)
+                row = {}
+                if config.is_due(step, config.eval_every):
+                    row = scores = workdir.validate(step, trainer.state.variables)
+                if row or config.is_due(step, config.log_every):
+                    log(step, row := dataset.task.in_units(tally.pop_means()) | row)
+                if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
+                    workdir.save(step, trainer.state)
+                    signal = signal or requested_stop()  # one during the last save stops a study
+                show(step, row)
+                if signal:
+                    raise Stopped(signal, step)
+    return conclude(workdir, trainer.state.variables, scores, trainer.cost())
 
 
 def run(config: Config, dataset: data.Dataset | None = None) -> dict[str, Any]:
     """Starts or resumes the run in `config.workdir`, and returns its summary."""
-    dataset = dataset or data.load(config.data, config.seed)
-    model = config.build_model(dataset)
     with open_workdir(config, dataset) as workdir:
-        if summary := workdir.finished_summary():
-            return summary
-        workdir.write_config()
-        return (lasso.fit if config.lasso else fit)(workdir, model)
+        return workdir.finished_summary() or (lasso.fit if config.lasso else fit)(workdir)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = cli.parse(argv)
     try:
         if arguments.evaluate or arguments.predictions:
-            scoring.evaluate(arguments.config, arguments.overrides, arguments.predictions)
+            scoring.evaluate(
+                arguments.config, arguments.overrides, arguments.predictions, arguments.trust_code
+            )
             return 0
         tree = configfile.read(arguments.config, arguments.overrides)
         job = study.load(tree) if "arms" in tree else configfile.validate(Config, tree)

@@ -3,7 +3,7 @@
 import importlib.util
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import optax
 import train
 from benchmarks.timing import Case, Contender
 from reglab import data
+from reglab.base import devices
 from reglab.config import configfile
 from reglab.run.workdir import Workdir
 
@@ -29,6 +30,7 @@ def steps() -> Iterator[Case]:
         dataset = data.load(data.DataConfig(path=path), 0)
     for batch, width in [(128, 256), (32, 64), (1024, 1024)]:
         yield _mlp(dataset, batch, width)
+    yield _cnn(dataset)
     for name, index in {"bh": 2, "frames": 2, "poisson": 1}.items():
         plain = {"no penalty": _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))}
         for preset in ("default", "specified"):
@@ -41,14 +43,15 @@ def steps() -> Iterator[Case]:
 
 def _trainer(dataset: data.Dataset, name: str, *overrides: str) -> tuple[train.Trainer, float]:
     config, began = configfile.load(name, ["precision=float32", *overrides]), time.perf_counter()
-    workdir = Workdir(config.with_horizon(config.steps), dataset, None)
-    return train.Trainer(workdir, config.build_model(dataset)), time.perf_counter() - began
+    with tempfile.TemporaryDirectory() as folder:
+        workdir = Workdir(config.model_copy(update={"workdir": Path(folder)}), dataset, None)
+        return train.Trainer(workdir), time.perf_counter() - began
 
 
 def _steps(timed: tuple[train.Trainer, float], count: int = 50) -> Contender:
     trainer, seconds = timed
     batches = trainer.data.train_batches(0, count, trainer.config.batch_size)
-    memory = train.parallel_steps.lower(*trainer.arguments(batches)).compile().memory_analysis()
+    memory = trainer.lowered.compile().memory_analysis()
     peak = memory.argument_size_in_bytes + memory.temp_size_in_bytes if memory else None
     return Contender(lambda: [trainer.advance(batches)["loss"]], seconds, peak, count)
 
@@ -56,16 +59,16 @@ def _steps(timed: tuple[train.Trainer, float], count: int = 50) -> Contender:
 def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
     count = STEPS if batch < 1024 else 5
     timed = _trainer(dataset, "mlp", f"batch_size={batch}", f"model.0.features={width}")
-    settings, params = timed[0].config.optimizer, jax.device_get(timed[0].state.variables.params)
-    taken = map(dataset.examples.take, dataset.train_batches(0, count, batch))
-    batches = [(np.asarray(x, np.float32), np.asarray(y)) for x, y in taken]
-    peers = {"a Flax loop": _flax_steps(params, batches, settings.build())}
+    settings = timed[0].config.optimizer.planned(timed[0].config.steps)
+    params = list(jax.device_get(timed[0].state.variables["params"]).values())
+    batches = _batches(dataset, count, batch)
+    peers = {"a Flax loop": _flax_mlp(params, batches, settings.build())}
     if importlib.util.find_spec("torch"):
         from benchmarks import pytorch
 
-        rates = settings.learning_rate()(np.arange(count)).tolist()
+        rates = settings.learning_rate(np.arange(count)).tolist()
         peers["PyTorch with fused Adam"] = pytorch.mlp_steps(
-            params, batches, rates, settings.weight_decay
+            params, batches, rates, settings.weight_decay or 0
         )
     flops = batch * width * (4 * 784 + 6 * 10)
     return Case(
@@ -76,30 +79,68 @@ def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
     )
 
 
-def _flax_steps(
+def _cnn(dataset: data.Dataset, count: int = 10) -> Case:
+    timed = trainer, _ = _trainer(dataset, "cnn", "model.0.options.dropout=0")
+    module, head = (stage.layer for stage in trainer.fixed.model.stages)
+    variables = jax.device_get(trainer.state.variables)
+
+    def forward(params: Any, stats: Any, x: jax.Array) -> tuple[Any, Any]:
+        own = {"params": params["model.0"], "batch_stats": stats}
+        hidden, changed = module.apply(own, x.reshape(-1, 28, 28), True, mutable="batch_stats")
+        return head.apply({"params": params["model.1"]}, hidden), changed["batch_stats"]
+
+    def plain(*arguments: Any) -> Any:  # the module's batch norm names the trainer's axis
+        return devices.on_one_device(lambda: forward(*arguments))
+
+    optimizer = trainer.config.optimizer.planned(trainer.config.steps).build()
+    start = variables["params"], variables["batch_stats"]["model.0"]
+    loop = _flax_steps(plain, *start, _batches(dataset, count, 128), optimizer)
+    return Case("a step of `cnn`", _steps(timed, count), {"a Flax loop": loop})
+
+
+def _batches(dataset: data.Dataset, count: int, size: int) -> list[Any]:
+    taken = map(dataset.examples.take, dataset.train_batches(0, count, size))
+    return [(np.asarray(x, np.float32), np.asarray(y)) for x, y in taken]
+
+
+def _flax_mlp(
     params: Any, batches: list[Any], optimizer: optax.GradientTransformation
 ) -> Contender:
-    """One jitted call a step, on batches that are on the device already."""
     layers: list[Any] = [nn.Dense(len(layer["bias"])) for layer in params]
 
-    def loss(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    def forward(params: Any, stats: None, x: jax.Array) -> tuple[Any, None]:
         hidden = nn.relu(layers[0].apply({"params": params[0]}, x))
-        logits = layers[1].apply({"params": params[1]}, hidden)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+        return layers[1].apply({"params": params[1]}, hidden), None
+
+    return _flax_steps(forward, params, None, batches, optimizer)
+
+
+def _flax_steps(
+    forward: Callable,
+    params: Any,
+    stats: Any,
+    batches: list[Any],
+    optimizer: optax.GradientTransformation,
+) -> Contender:
+    """One jitted call a step, on batches that are on the device already."""
+
+    def loss(params: Any, stats: Any, x: jax.Array, y: jax.Array) -> tuple[jax.Array, Any]:
+        logits, stats = forward(params, stats, x)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean(), stats
 
     @jax.jit
-    def step(state: Any, x: jax.Array, y: jax.Array) -> tuple[Any, jax.Array]:
-        value, grads = jax.value_and_grad(loss)(state[0], x, y)
-        updates, moments = optimizer.update(grads, state[1], state[0])
-        return (optax.apply_updates(state[0], updates), moments), value
+    def step(params: Any, stats: Any, moments: Any, x: jax.Array, y: jax.Array) -> Any:
+        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(params, stats, x, y)
+        updates, moments = optimizer.update(grads, moments, params)
+        return (optax.apply_updates(params, updates), stats, moments), value
 
-    state, resident = jax.device_put(((params, optimizer.init(params)), batches))
+    state, resident = jax.device_put(((params, stats, optimizer.init(params)), batches))
 
     def call() -> list[np.ndarray]:
         nonlocal state
         losses = []
         for x, y in resident:
-            state, value = step(state, x, y)
+            state, value = step(*state, x, y)
             losses.append(value)
         return [np.array(jax.device_get(losses))]
 

@@ -10,9 +10,7 @@ import numpy as np
 from helpers import ROOT
 
 import train
-from reglab import data
 from reglab.config import configfile
-from reglab.models.model import Model
 from reglab.run.workdir import open_workdir
 
 SMALL = """
@@ -82,7 +80,5 @@ def contents(folder="run"):
 
 def trainer(*overrides):
     config = configfile.load("small.yaml", overrides)
-    dataset = data.load(config.data, config.seed)
-    model = Model(config.model, dataset.inputs, dataset.task.outputs, config.precision)
-    with open_workdir(config, dataset) as workdir:
-        return train.Trainer(workdir, model), model
+    with open_workdir(config) as workdir:
+        return train.Trainer(workdir), workdir

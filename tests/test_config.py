@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -131,7 +132,7 @@ def test_schedules_warm_up_and_decay(schedule, middle, end):
     config = OptimizerConfig(
         lr=2, schedule=schedule, warmup_steps=9, horizon=29, final_fraction=0.25
     )
-    rates = config.learning_rate()(jnp.array([0, 9, 19, 29, 99]))
+    rates = config.planned(999).learning_rate(jnp.array([0, 9, 19, 29, 99]))
     np.testing.assert_allclose(rates, [0.2, 2, middle, end, end], rtol=1e-5)
 
 
@@ -140,7 +141,11 @@ def test_every_optimizer_descends_and_decays_only_matrices(name):
     params = {"kernel": jnp.ones((2, 2)), "bias": jnp.ones(2)}
 
     def update(weight_decay, slope):
-        optimizer = OptimizerConfig(name=name, lr=0.1, horizon=9, weight_decay=weight_decay).build()
+        return step(OptimizerConfig(name=name, lr=0.1, weight_decay=weight_decay).planned(9), slope)
+
+    @jax.jit
+    def step(planned, slope):
+        optimizer = planned.build()
         return optimizer.update(optax.tree.scale(slope, params), optimizer.init(params), params)[0]
 
     assert (update(0, 1)["kernel"] < 0).all()
@@ -153,7 +158,7 @@ def test_clipping_and_options_reach_the_optimizer():
     config = OptimizerConfig(
         name="sgd", lr=1, horizon=9, clip_norm=1, options={"momentum": 0.5, "nesterov": True}
     )
-    optimizer, grads = config.build(), jnp.array([3.0, 4.0])
+    optimizer, grads = config.planned(9).build(), jnp.array([3.0, 4.0])
     np.testing.assert_allclose(
         optimizer.update(grads, optimizer.init(grads))[0], [-0.9, -1.2], rtol=1e-5
     )

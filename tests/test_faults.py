@@ -83,7 +83,7 @@ def test_damage_to_any_file_is_harmless_or_detected(damage):
             damage(path)
             found, damaged = checkpoints.newest(folder)
             steps.add(found.step)
-            assert (found.step, damaged) == (10, [folder / "12"]) or str(found) == str(sound)
+            assert (found.step, list(damaged)) == (10, [folder / "12"]) or str(found) == str(sound)
             path.write_bytes(content)
     assert 10 in steps
 
@@ -93,16 +93,12 @@ def test_a_flipped_bit_in_the_values_is_detected(monkeypatch):
     folder = Path("run/checkpoints").resolve()
     saved, _ = checkpoints.newest(folder)
     # Saved with the checksum of the values before the flip, as Orbax would hand them back.
-    sha256, weights = checkpoints.sha256, saved.arrays["state:variables:params:0:kernel"]
+    weights = saved.arrays["state:variables:params:model.0:kernel"]
     weights.view("u4")[0, 0] ^= 1
     with monkeypatch.context() as patch:
-        patch.setattr(
-            checkpoints,
-            "sha256",
-            lambda x: saved.record["arrays_sha256"] if isinstance(x, dict) else sha256(x),
-        )
+        patch.setattr(checkpoints, "sha256", lambda _: saved.record["arrays_sha256"])
         checkpoints.save(folder, 13, saved.arrays, saved.record)
-    assert checkpoints.newest(folder)[1] == [folder / "13"]
+    assert list(checkpoints.newest(folder)[1]) == [folder / "13"]
 
 
 @pytest.mark.parametrize("steps", [["12"], ["10", "12"]])

@@ -115,14 +115,14 @@ def test_each_penalty_changes_the_parameter_gradients(overrides):
 
     def step(weighted):
         subject.state = jax.device_put(start, subject.state.step.sharding)
-        weights = {index: 0 * w + (index == weighted) for index, w in subject.fixed.weights.items()}
+        weights = {site: 0 * w + (site == weighted) for site, w in subject.fixed.weights.items()}
         subject.fixed = subject.fixed._replace(weights=weights)
         metrics = subject.advance(subject.data.train_batches(0, 1, 8))
-        return metrics, jax.device_get(subject.state.variables.params)
+        return metrics, jax.device_get(subject.state.variables["params"])
 
     _, plain = step(None)
     for index, method, reached in [(1, "frames", 0), (2, "poisson", 2), (3, "bh", 3)]:
-        metrics, params = step(index)
+        (metrics, params), reached = step(f"model.{index}"), f"model.{reached}"
         assert_close(metrics["loss"], metrics["task_loss"] + metrics[f"{method}/penalty"])
         changes = jax.tree.map(lambda a, b: np.abs(a - b).max(), params[reached], plain[reached])
         assert max(jax.tree.leaves(changes)) > 1e-3
@@ -130,13 +130,12 @@ def test_each_penalty_changes_the_parameter_gradients(overrides):
 
 @pytest.mark.parametrize("least_batch", [8, 512])
 def test_evaluation_counts_every_example_once(monkeypatch, least_batch):
-    monkeypatch.setattr(evaluation, "LEAST_BATCH", least_batch)
-    subject, model = trainer(LINEAR)
+    monkeypatch.setattr(evaluation, "BATCH", least_batch)
+    subject, workdir = trainer(LINEAR)
     x, y = subject.data.examples.take(subject.data.splits["test"])
     assert len(x) == 101
-    logits = model.activations(subject.state.variables, x)[-1]
-    evaluator = evaluation.Evaluator(subject.config, subject.data, subject.fixed.examples, model)
-    scores = evaluator.evaluate(subject.state.variables, "test")
+    logits = workdir.model.outputs(subject.state.variables, x)
+    scores = workdir.evaluator.evaluate(subject.state.variables, "test")
     assert scores["test_accuracy"] == int((np.argmax(logits, 1) == y).sum()) / 101
     assert_close(scores["test_loss"], -jax.nn.log_softmax(logits)[np.arange(101), y].mean(), 1e-5)
 
@@ -147,7 +146,6 @@ def test_a_finished_run_is_left_alone_and_can_be_extended():
     assert contents() == before
     assert run(LINEAR, "steps=17", "log_every=5")["step"] == 17
     assert [row["step"] for row in rows()] == [4, 8, 12, 15, 16, 17]
-    assert configfile.load("run/config.yaml").optimizer.horizon == 12
 
 
 def test_another_run_is_never_overwritten(capsys):

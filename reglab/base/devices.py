@@ -1,6 +1,11 @@
 """The axis that splits a batch among the devices."""
 
+import itertools
+from collections.abc import Callable
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 
 AXIS = "devices"
 
@@ -8,3 +13,24 @@ AXIS = "devices"
 def sharding(*axes: str) -> jax.NamedSharding:
     """A copy on each of this process's devices, or with `AXIS`, the first axis split among them."""
     return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices(), AXIS), jax.P(*axes))
+
+
+def on_one_device(f: Callable[[], Any]) -> Any:
+    """Calls `f` where `AXIS` has a meaning, outside the step."""
+    return jax.vmap(f, out_axes=None, axis_name=AXIS, axis_size=1)()
+
+
+def average(tree: Any) -> Any:
+    """The mean over the devices, inside the step. Counters take their largest value."""
+    if jax.lax.axis_size(AXIS) == 1:  # it would still copy each array
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    is_real = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves]
+    means = iter(jax.lax.pmean(list(itertools.compress(leaves, is_real)), AXIS))
+    return jax.tree.unflatten(
+        structure,
+        [
+            next(means) if real else jax.lax.pmax(leaf, AXIS)
+            for leaf, real in zip(leaves, is_real, strict=True)
+        ],
+    )

@@ -1,6 +1,7 @@
 """A fingerprint of arrays."""
 
 import hashlib
+import json
 from typing import Any
 
 import jax
@@ -14,3 +15,7 @@ def sha256(tree: Any) -> str:
         digest.update(f"{leaf.dtype}{leaf.shape}".encode())
         digest.update(leaf.view(np.uint8).data)
     return digest.hexdigest()
+
+
+def json_sha256(content: Any) -> str:
+    return sha256(np.frombuffer(json.dumps(content, sort_keys=True).encode(), np.uint8))

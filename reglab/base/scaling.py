@@ -38,3 +38,8 @@ def deviations(x: np.ndarray, origin: np.ndarray | float) -> Iterator[np.ndarray
             yield (chunk - lost).astype(np.float64) - origin + lost
         else:
             yield chunk.astype(np.float64) - origin
+
+
+def is_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether examples of this shape are images such as `[3, 32, 32]`."""
+    return len(shape) == 3 and shape[0] <= 4 < shape[-1]

@@ -44,4 +44,9 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
         type=Path,
         help="as --evaluate, and also write the predictions to a new .csv or .npy file",
     )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="let --evaluate import the Python files or packages that the run names",
+    )
     return parser.parse_intermixed_args(argv)

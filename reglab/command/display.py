@@ -1,6 +1,5 @@
 """What the user sees: an opening line, a progress bar or plain lines, and a closing table."""
 
-import sys
 import textwrap
 from typing import Any
 
@@ -9,23 +8,26 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from reglab.base.text import printable, warn
 from reglab.config.settings import Config
 from reglab.data import Dataset
+
+LONGEST_FORMULAS = 2000  # characters, on the terminal
 
 
 def opening(config: Config, data: Dataset, step: int) -> None:
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
-    print(f"{data.name}: {sizes}; {data.inputs:,} inputs; {data.task}")
+    print(printable(f"{data.name}: {sizes}; {data.inputs:,} inputs; {data.task}"))
     action = f"Resuming at step {step:,} of" if step else "Training for"
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     print(f"{action} {config.steps:,} steps on {devices}", flush=True)
     optimizer = config.optimizer
-    if (optimizer.horizon or 0) < config.steps and optimizer.schedule != "constant":
-        print(
-            f"warning: this run's schedule ends at step {optimizer.horizon:,}, and later steps use "
-            f"{optimizer.final_fraction:.0%} of optimizer.lr. For a schedule over all "
-            f"{config.steps:,} steps, start again with workdir=NEW",
-            file=sys.stderr,
+    if (warmup := optimizer.warmup_for(config.steps)) != optimizer.warmup_steps:
+        warn(f"warmup_steps={optimizer.warmup_steps} would fill the run, so it is cut to {warmup}")
+    if (optimizer.horizon or config.steps) < config.steps and optimizer.schedule != "constant":
+        warn(
+            f"optimizer.horizon is {optimizer.horizon:,}, so later steps use "
+            f"{optimizer.final_fraction:.0%} of optimizer.lr"
         )
 
 
@@ -37,10 +39,17 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
         values = (summary.get(column + name) for column in columns)
         table.add_row(name, *("" if value is None else f"{value:.4g}" for value in values))
     Console().print(table)
+    if "best_step" in summary:
+        print(
+            f"These are the scores of step {summary['best_step']:,}, the best by {config.keep_best}"
+        )
     for block, formulas in summary.get("formulas", {}).items():
-        more = f" (and {len(formulas) - 1} more outputs)" * (len(formulas) > 1)
-        print(f"Pruned {block}: {textwrap.shorten(formulas[0], 400)}{more}")
+        if sum(map(len, formulas)) > LONGEST_FORMULAS:  # a part of one would be a wrong one
+            print(f"Pruned {block}: its formulas are in summary.json")
+            continue
+        print(*(f"Pruned {block}: {formula}" for formula in formulas), sep="\n")
+        if legend := summary.get("formula_legends", {}).get(block):
+            print(textwrap.shorten(f"where {legend}", LONGEST_FORMULAS))
     pace = f" {config.steps:,} steps at {ms:.2f} ms each," if (ms := summary.get("step_ms")) else ""
-    print(
-        f"Finished{pace} with {summary['parameters']:,} parameters. The run is in {config.workdir}"
-    )
+    size = f"{summary['parameters']:,} parameters"
+    print(printable(f"Finished{pace} with {size}. The run is in {config.workdir}"))

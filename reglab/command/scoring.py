@@ -19,19 +19,21 @@ FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠].", re.DOTALL)  # what a spre
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def evaluate(folder: str, overrides: Sequence[str], predictions: Path | None) -> None:
+def evaluate(
+    folder: str, overrides: Sequence[str], predictions: Path | None, trust_code: bool
+) -> None:
     if wrong := [text for text in overrides if not text.startswith("data.")]:
         raise UsageError(
             f"--evaluate takes data. keys only, such as data.path, but got {wrong[0]!r}"
         )
     predictions = predictions and _new_file(local_path(predictions))
-    run = load_run(local_path(folder))
+    run = load_run(folder, trust_code=trust_code)
     config = configfile.override(run.config, overrides)
     for key in ("task", "standardize", "validation"):
         if getattr(config.data, key) != getattr(run.config.data, key):
             warn(f"data.{key} does nothing here, since it was settled when the run was trained")
     name, x, y = data.load_test(config.data, config.seed)
-    progress = f"step {run.step:,} of {run.config.steps:,}"
+    progress = f"step {run.best_step or run.step:,} of {run.config.steps:,}"
     print(printable(f"{name}: {len(x):,} test examples, with the model of {progress}"))
     if y is None and not predictions:
         raise UsageError(f"{name} has no y_test to score against; add --predictions FILE")

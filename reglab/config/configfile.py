@@ -88,6 +88,10 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> Tree:
     if path.name == "config.yaml" and any(has_header(path, h) for h in (RUN_HEADER, STUDY_HEADER)):
         if isinstance(arms := layer.get("arms"), dict):  # here, null is an arm that was taken out
             layer["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
+        optimizer = layer.get("optimizer")
+        if "keep_best" not in layer and "lasso" in layer and isinstance(optimizer, dict):
+            # Format 2 wrote `steps` as the horizon where the user had set none.
+            optimizer |= {"horizon": None} if optimizer.get("horizon") == layer.get("steps") else {}
         return layers.merge(base, layer) | {"workdir": str(path.parent.resolve())}
     layers.check_data(tree := layers.merge(base, layer), layer)
     return tree

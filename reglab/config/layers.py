@@ -1,14 +1,18 @@
 """Lays changes over a config: a file over its base, and dotted keys over either."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import pydantic
 
 from reglab.base.errors import UsageError, suggest
 from reglab.base.schema import is_null
 from reglab.base.text import brief, warn
 from reglab.config.yamltext import CHANGES, POINT
 from reglab.data.config import TeacherConfig
+from reglab.models.blocks import AnyBlock
 
 Tree = dict[str, Any]
 
@@ -40,7 +44,7 @@ def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
                 raise UsageError(f"there is no {key} to take out; {suggest(parts[1], entries)}")
             tree = tree | {parts[0]: {k: v for k, v in entries.items() if k != parts[1]}}
         else:
-            tree = _replace(tree, parts, value, key)
+            tree = _replace(_keep_layer(tree, key, value), parts, value, key)
     return tree
 
 
@@ -87,6 +91,20 @@ def _without_old_path(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     if is_null(changes.get("data.name")) or "path" not in _mapping(tree, "data"):
         return tree
     return tree | {"data": tree["data"] | {"path": None}}
+
+
+def _keep_layer(tree: Tree, key: str, value: Any) -> Tree:
+    """Taking a block's penalty away leaves its layer as that penalty shaped it."""
+    if not (match := re.fullmatch(r"model\.(\d+)\.penalty", key)) or not is_null(value):
+        return tree
+    # A block that is wrong, or not there, is reported later.
+    with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
+        keys = tree["model"][int(match[1])]
+        block: Any = pydantic.TypeAdapter(AnyBlock).validate_python(
+            keys | {"type": keys["type"].lower()}
+        )
+        return _replace(tree, ["model", match[1]], keys | block.implied(), key)
+    return tree
 
 
 def _merge(base: Any, changes: Any) -> Any:

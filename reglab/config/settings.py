@@ -1,19 +1,33 @@
 """A run's settings. docs/configs.md describes each key."""
 
-from typing import Annotated, Self
+import functools
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Self
 
 import jax
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from reglab.base import code
 from reglab.base.errors import UsageError
 from reglab.base.schema import Section, UserPath
 from reglab.config.hosts import HostsConfig
 from reglab.config.optimizer import OptimizerConfig
 from reglab.data import DataConfig, Dataset
+from reglab.evaluation import closing
+from reglab.evaluation.scores import evenly_spaced
 from reglab.evaluation.spikes import SpikeConfig
-from reglab.models.blocks import AnyBlock, Projection, prunable
+from reglab.evaluation.steps import Step
+from reglab.models.blocks import AnyBlock, Module, Place, Projection
 from reglab.models.model import Model, Precision
 from reglab.tasks import Regression
+
+CANDIDATES = 20  # validations for `keep_best` to choose among, at least, unless eval_every is set
+
+
+def _as_paths(paths: Any) -> Any:
+    """One path may stand alone, and a block's position is a path."""
+    paths = paths if isinstance(paths, list | tuple) else [] if paths is None else [paths]
+    return [str(path) if type(path) is int else path for path in paths]
 
 
 class Config(Section):
@@ -29,6 +43,10 @@ class Config(Section):
     data: DataConfig
     model: tuple[AnyBlock, ...]
     optimizer: OptimizerConfig = OptimizerConfig()
+    loss: code.Source | None = None
+    keep_best: Annotated[str, Field(pattern="^validation_")] | None = None
+    init_from: UserPath | None = None
+    freeze: Annotated[tuple[str, ...], BeforeValidator(_as_paths)] = ()
     lasso: PositiveFloat | None = None
     spikes: SpikeConfig | None = None
     hosts: HostsConfig | None = Field(None, exclude=True)  # where it runs is no part of a run
@@ -40,36 +58,67 @@ class Config(Section):
         for index, block in enumerate(self.model[:-1]):
             if isinstance(block, Projection) and block.features is None:
                 raise ValueError(f"model.{index} needs features; only the last block may omit them")
-        if self.spikes and self.spikes.block >= len(self.model):
-            raise ValueError(f"spikes.block must be a position from 0 to {len(self.model) - 1}")
         if self.lasso and [block.type for block in self.model] != ["polynomial"]:
             raise ValueError("lasso needs a model of one polynomial block")
         if self.lasso and self.model[0].activation != "identity":
             raise ValueError("lasso needs a block without an activation")
+        for key in ("loss", "keep_best", "init_from", "freeze"):
+            if self.lasso and getattr(self, key):
+                raise ValueError(f"lasso solves least squares directly, so it cannot use {key}")
         return self
+
+    def resolved(self, dataset: Dataset) -> Self:
+        """This config with a value for each `auto` that depends on a block's place."""
+        sample, _ = dataset.examples.take(evenly_spaced(dataset.splits["train"], 64))
+        blocks = tuple(
+            block.resolved(Place(any(earlier.learns for earlier in self.model[:index]), sample))
+            for index, block in enumerate(self.model)
+        )
+        changes: dict[str, Any] = {"model": blocks}
+        if self.keep_best and "eval_every" not in self.model_fields_set:
+            changes["eval_every"] = min(max(self.steps // CANDIDATES, 1), self.eval_every)
+        return self.model_copy(update=changes)
 
     def build_model(self, dataset: Dataset) -> Model:
         """The model for this data, once the settings are known to suit it and the devices."""
         if self.batch_size % (count := jax.device_count()):
             raise UsageError(f"batch_size {self.batch_size} does not divide among {count} devices")
-        if self.prunes and not len(dataset.splits["validation"]):
-            raise UsageError("prune chooses its terms on validation data, so raise data.validation")
+        if self.keep_best and not len(dataset.splits["validation"]):
+            raise UsageError("keep_best needs validation data, so raise data.validation")
         if self.lasso and not isinstance(dataset.task, Regression):
             raise UsageError(f"lasso needs regression data, but this is {dataset.task}")
-        return Model(self.model, dataset.inputs, dataset.task.outputs, self.precision)
+        for step in self.closing_steps():
+            step.check(dataset)
+        self.own_loss()
+        blocks = self.resolved(dataset).model
+        return Model(blocks, dataset.input_shape, dataset.task.outputs, self.precision)
 
-    def with_horizon(self, steps: int) -> Self:
-        """This config, with its schedule ending at `steps` unless it has an end of its own."""
-        optimizer = self.optimizer.model_copy(update={"horizon": self.optimizer.horizon or steps})
-        return self.model_copy(update={"optimizer": optimizer})
+    def own_loss(self) -> Callable | None:
+        return _blamed(code.find(self.loss)) if self.loss else None
 
-    @property
-    def prunes(self) -> bool:
-        return bool(prunable(self.model))
+    def sources(self) -> dict[str, str]:
+        """The user's code that the run imports, by dotted key."""
+        modules = {i: block for i, block in enumerate(self.model) if isinstance(block, Module)}
+        sources = {f"model.{index}.source": block.source for index, block in modules.items()}
+        return sources | ({"loss": self.loss} if self.loss else {})
+
+    def dotted(self) -> dict[str, Any]:
+        """Every setting, by the key that an override would use."""
+        return dict(_flatten(self.model_dump(mode="json")))
+
+    def closing_settings(self) -> dict[str, Any]:
+        """Those that act after the last step. Changing one makes the summary again."""
+        settings = self.dotted().items()
+        return {
+            k: value for k, value in settings if value is not None and closing.KEYS.fullmatch(k)
+        }
+
+    def closing_steps(self) -> list[Step]:
+        return [step(self) for step in closing.asked_by(self.closing_settings())]
 
     @property
     def settling_steps(self) -> int:
-        """The first tenth of the run, as it was first planned."""
+        """The first tenth of the run, or of its schedule if that is shorter."""
         return min(self.steps, self.optimizer.horizon or self.steps) // 10
 
     def next_stop(self, step: int) -> int:
@@ -79,3 +128,16 @@ class Config(Section):
 
     def is_due(self, step: int, interval: int) -> bool:
         return step % interval == 0 or step == self.steps
+
+
+@functools.cache  # the same function for every run, so that they share their compilations
+def _blamed(loss: Callable) -> Callable:
+    return code.blaming("loss")(loss)
+
+
+def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:
+    if not isinstance(node, dict | list):
+        yield ".".join(map(str, path)), node
+        return
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from _flatten(child, *path, key)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reglab.base.scaling import Scaling, deviations
+from reglab.base.scaling import Scaling, deviations, is_channels_first
 from reglab.data.config import Standardize
 
 PIXELS = 64  # a flat array of bytes with fewer columns is a table
@@ -45,6 +45,5 @@ def _pooled_axes(x: np.ndarray, mode: Standardize) -> tuple[int, ...]:
         is_table = sum(size > 1 for size in shape) <= 1 and not is_pixels
         mode = "columns" if is_table else "channels" if len(shape) > 2 else "global"
     if mode == "channels":
-        channels_first = len(shape) == 3 and shape[0] <= 4 < shape[-1]
-        return axes[1:] if channels_first else axes[:-1]
+        return axes[1:] if is_channels_first(shape) else axes[:-1]
     return axes if mode == "global" else ()

@@ -1,57 +1,99 @@
-"""The step after training that cuts down each block whose `prune` is set."""
+"""The step after training that cuts down each polynomial block whose `prune` is set."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array
 
+import bhreg
 from reglab.base import devices
+from reglab.base.errors import UsageError
 from reglab.data import Dataset, Examples
-from reglab.evaluation.scores import evenly_spaced
-from reglab.models.blocks import Prunable, prunable
-from reglab.models.model import Model, Variables
+from reglab.evaluation import formulas
+from reglab.evaluation.scores import Evaluator, evenly_spaced
+from reglab.evaluation.steps import Edit, Records
+from reglab.models.blocks import Block, Polynomial
+from reglab.models.model import Model, with_block
+from reglab.models.sites import Variables
 from reglab.tasks import Task
 
 MAX_EXAMPLES = 16_384  # from each split, since a refit sees all of them at every iteration
+ROWS_AT_ONCE = 512
 
 
-def prune(
-    model: Model, variables: Variables, dataset: Dataset, examples: Examples
-) -> tuple[Variables, dict[str, Any]]:
-    """The pruned variables, and a record for each pruned block."""
-    rows = [evenly_spaced(dataset.splits[split], MAX_EXAMPLES) for split in ("train", "validation")]
-    records: dict[str, Any] = {}
-    for index, block in prunable(model.blocks).items():
-        train, validation = (_inputs(model, variables, index, examples, sample) for sample in rows)
-        loss = jax.tree_util.Partial(_loss_after(index), model, variables, examples.task)
-        record = block.fit_pruned(model.bind(variables, index), train, validation, loss)
-        records[f"model.{index}"] = record
-        variables = apply(model, variables, records)
-    return variables, records
+class Pruning(Edit):
+    keys, file, before = r"model\.\d+\.prune", "pruned.json", "unpruned_"
+
+    def check(self, dataset: Dataset) -> None:
+        if not len(dataset.splits["validation"]):
+            raise UsageError("prune chooses its terms on validation data, so raise data.validation")
+
+    def make(self, evaluator: Evaluator, variables: Variables) -> Records:
+        model, examples, splits = evaluator.model, evaluator.examples, evaluator.data.splits
+        rows = [evenly_spaced(splits[split], MAX_EXAMPLES) for split in ("train", "validation")]
+        records: Records = {}
+        for index, most in limits(self.config.model).items():
+            layer = model.bind(variables, index)
+            train, validation = (_points(model, variables, index, examples, r) for r in rows)
+            loss = jax.tree_util.Partial(_loss_after(index), model, variables, examples.task)
+            coeffs = layer.scales()[:, None] * layer.coeffs
+            pruned = bhreg.prune(coeffs, layer.basis, train, validation, max_terms=most, loss=loss)
+            record = formulas.describe(pruned, layer, index, model, evaluator.data) | {
+                "terms": pruned.terms.tolist(),
+                "coeffs": pruned.coeffs.tolist(),
+                "validation_losses": {str(k): v for k, v in pruned.validation_losses.items()},
+            }
+            records[name := model.stages[index].name] = record
+            variables = self.apply(model, variables, {name: record})
+        return records
+
+    @staticmethod
+    def apply(model: Model, variables: Variables, records: Records) -> Variables:
+        for index, stage in enumerate(model.stages):
+            if record := records.get(stage.name):
+                layer = model.bind(variables, index)
+                coeffs, scales = np.zeros_like(layer.coeffs), np.asarray(layer.scales())[:, None]
+                coeffs[record["terms"]] = record["coeffs"]
+                np.divide(coeffs, scales, coeffs, where=scales > 0)
+                params = jax.device_put({"coeffs": coeffs}, devices.sharding())
+                variables = with_block(variables, stage.name, {"params": params})
+        return variables
+
+    def figures(self, evaluator: Evaluator, variables: Variables, made: Records) -> dict[str, Any]:
+        return {
+            "pruned_parameters": sum(
+                int(np.count_nonzero(leaf)) if name in made else leaf.size
+                for name, params in jax.device_get(variables["params"]).items()
+                for leaf in jax.tree.leaves(params)
+            ),
+            "formulas": {name: record["formulas"] for name, record in made.items()},
+            "formula_legends": {name: record["legend"] for name, record in made.items()},
+        }
 
 
-def apply(model: Model, variables: Variables, records: dict[str, Any]) -> Variables:
-    """The pruned variables, from the trained ones and the records that `prune` returned."""
-    for index, block in enumerate(model.blocks):
-        if isinstance(block, Prunable) and (record := records.get(f"model.{index}")):
-            params = block.pruned_params(model.bind(variables, index), record)
-            variables = variables.with_params(index, jax.device_put(params, devices.sharding()))
-    return variables
+def limits(blocks: Sequence[Block]) -> dict[int, int]:
+    """The most terms that each pruned block may keep, by its position."""
+    return {i: b.prune for i, b in enumerate(blocks) if isinstance(b, Polynomial) and b.prune}
 
 
 @functools.partial(jax.jit, static_argnames="index")
-def _inputs(
+def _points(
     model: Model, variables: Variables, index: int, examples: Examples, rows: Array
 ) -> tuple[Array, Array]:
-    x, y = examples.take(rows)
-    return model.activations(variables, x)[index], y
+    def point(row: Array) -> Array:
+        x = model.inputs_of(variables, examples.take(row[None])[0], index)
+        return model.bind(variables, index).points(model.stages[index].receive(x))[0]
+
+    return jax.lax.map(point, rows, batch_size=ROWS_AT_ONCE), examples.y[rows]
 
 
 @functools.cache  # the same function for every run, so that they share the refit's compilation
 def _loss_after(index: int) -> Callable:
     def loss(model: Model, variables: Variables, task: Task, outputs: Array, y: Array) -> Array:
-        return model.loss_after(variables, index, functools.partial(task.loss, y=y), outputs)
+        x = model.stages[index].block.activate(outputs)
+        return task.loss(model.outputs(variables, x, index + 1), y)
 
     return loss

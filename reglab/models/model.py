@@ -1,76 +1,60 @@
-"""A list of blocks, as one function with its penalties."""
+"""A config's blocks as a function of their variables, with its penalties and diagnostics."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reglab.base.devices import AXIS, on_one_device
 from reglab.base.errors import UsageError
-from reglab.models.blocks import Block, Penalized
+from reglab.base.scaling import is_channels_first
+from reglab.models import penalties, sites
+from reglab.models.blocks.base import Block, Shape, SiteKind
+from reglab.models.blocks.module import training
+from reglab.models.network import Network, Stage
+from reglab.models.penalties import Penalty
+from reglab.models.sites import Variables
 
 MAX_NUMBERS = 2**32  # in a model's variables; every device holds a copy
 # Products that must be exact, such as frames, phases and sums that cancel, set their own precision.
 Precision = Literal["auto", "float32", "mixed"]
 MATMUL_PRECISIONS = {"auto": None, "float32": "highest", "mixed": "BF16_BF16_F32"}
-
-
-class Variables(NamedTuple):
-    """An entry for each block, in each of three lists."""
-
-    params: list[Any]
-    constants: list[Any]  # drawn once and never trained, such as frames and counts
-    penalty_states: list[Any]
-
-    def with_params(self, index: int, params: Any) -> "Variables":
-        """A copy with other parameters in one block."""
-        return self._replace(params=[*self.params[:index], params, *self.params[index + 1 :]])
-
-
-class Penalty(NamedTuple):
-    """One block's unweighted penalty."""
-
-    method: str
-    value: Float[Array, ""]
-    info: Any
+Losses = Callable[[Array], Array]  # from the model's outputs to the loss of each example
 
 
 @jax.tree_util.register_static
 class Model:
-    """Maps `[..., inputs]` to `[..., targets]`.
-
-    In training a block may put new axes in front, such as one for its frames. The blocks after it
-    treat them as batch axes, and the loss is averaged over them.
+    """Maps flattened examples to `[batch, targets]`.
 
     Models that differ only in their penalty weights are equal, and so share their compilations.
+
+    Attributes:
+        stages: the blocks, each with its layer.
+        sites: the method and spec of each penalty site, by name.
+        weights: of the sites whose penalty is on.
     """
 
     def __init__(
-        self, blocks: Sequence[Block], inputs: int, targets: int, precision: Precision
+        self, blocks: Sequence[Block], shape: Shape, targets: int, precision: Precision
     ) -> None:
-        self.blocks, self.inputs, self.precision = blocks, inputs, MATMUL_PRECISIONS[precision]
-        self.layers: list[nn.Module] = []
-        width = inputs
-        for index, block in enumerate(blocks):
-            with self._running(index):
-                self.layers.append(block.build(width, targets))
-            width = getattr(self.layers[-1], "features", width)
-        if width != targets:
-            raise UsageError(
-                f"model.{len(blocks) - 1} gives {width} outputs, but the data needs {targets}: "
-                "end the model with a block that omits features, such as {type: dense}"
-            )
-        self.penalized = {
-            index: block
-            for index, block in enumerate(blocks)
-            if isinstance(block, Penalized) and block.penalty is not None
-        }
-        shapes = (block.model_dump_json(exclude={"weight", "prune"}) for block in blocks)
-        self._identity = (*shapes, inputs, targets, precision)
+        self.targets, self.precision = targets, MATMUL_PRECISIONS[precision]
+        self.stages, self._last_shape = _arrange(blocks, shape, targets)
+        self.sites: dict[str, SiteKind] = {}
+        self.weights: dict[str, float] = {}
+        self._numbers: dict[str, int] = {}
+        for index, (name, block, layer, _, taken, _) in enumerate(self.stages):
+            with block.blamed(name):
+                found = block.sites(layer, taken)
+            for site, kind in found.items():
+                self.sites[name + site] = kind
+                self._numbers[name + site] = penalties.site_number(name + site) if site else index
+                if (weight := block.weight_of(site, kind.method)) is not None:
+                    self.weights[name + site] = weight
+        self._identity = (*(block.identity() for block in blocks), shape, targets, precision)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity
@@ -78,121 +62,134 @@ class Model:
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    def init(self, key: PRNGKeyArray) -> Variables:
-        """New variables. Every penalty's state starts as zeros."""
-        variables = Variables([], [], [None] * len(self.layers))
-        x = blank = jnp.zeros((1, self.inputs))
-        for index, layer in enumerate(self.layers):
-            with self._running(index):
-                x, collections = layer.init_with_output(jax.random.fold_in(key, index), x)
-                size = sum(leaf.size for leaf in jax.tree.leaves((variables, collections)))
-                if size > MAX_NUMBERS:
+    def init(self, key: PRNGKeyArray, x: Float[Array, "batch inputs"]) -> Variables:
+        """New variables. A block's key follows from its position alone, so arms start alike."""
+        variables: Variables = {"params": {}}
+        for index, stage in enumerate(self.stages):
+            with stage.block.blamed(stage.name), jax.default_matmul_precision(self.precision):
+                y, own = stage.block.init(
+                    stage.layer, jax.random.fold_in(key, index), stage.receive(x)
+                )
+                x, variables = stage.block.activate(y), with_block(variables, stage.name, own)
+                if (size := sum(map(jnp.size, jax.tree.leaves(variables)))) > MAX_NUMBERS:
                     raise ValueError(f"the model reaches {size:,} numbers, past the limit of 2^32")
-            variables.params.append(collections.get("params", {}))
-            variables.constants.append(collections.get("constants", {}))
-
-        def states() -> dict[int, Any]:
-            activations = self.activations(variables, blank)
-            penalties = self.penalties(variables, activations, lambda y: y.sum(-1), key)
-            return {index: penalty.info.state for index, penalty in penalties.items()}
-
-        for index, state in jax.eval_shape(states).items():
-            variables.penalty_states[index] = jax.tree.map(jnp.zeros_like, state)
         return variables
 
-    def activations(
-        self, variables: Variables, x: Array, *, train: bool = False, start: int = 0
-    ) -> list[Array]:
-        """The input of each block from `start` on, and then the model's output."""
-        activations = [x]
-        for index, block in list(enumerate(self.blocks))[start:]:
-            with self._running(index):
-                x = block.activate(block.call(self.bind(variables, index), x, train=train))
-            activations.append(x)
-        return activations
+    def outputs(self, variables: Variables, x: Array, start: int = 0) -> Array:
+        """In evaluation, from the input of block `start`."""
+        return self._flat(Network(self.stages[start:], self.precision).apply(variables, x))
 
-    def penalties(
+    def inputs_of(self, variables: Variables, x: Array, index: int) -> Array:
+        """What arrives at block `index`, in evaluation."""
+        return jnp.asarray(Network(self.stages[:index], self.precision).apply(variables, x))
+
+    def penalized(
         self,
         variables: Variables,
-        activations: list[Array],
-        loss: Callable[[Array], Array],
+        x: Array,
+        losses: Losses,
         key: PRNGKeyArray,
-        *,
-        train: bool = False,
-        axis_name: Hashable | None = None,
-    ) -> dict[int, Penalty]:
-        """The penalty of each block that has one. `loss` maps the model's output to losses."""
-        penalties = {}
-        for index, block in self.penalized.items():
-            task_loss = functools.partial(self.loss_after, variables, index, loss, train=train)
-            with self._running(index):
-                value, info = block.penalize(
-                    self.bind(variables, index),
-                    activations[index],
-                    task_loss=task_loss,
-                    key=jax.random.fold_in(key, index),
-                    state=variables.penalty_states[index],
-                    axis_name=axis_name,
-                )
-            penalties[index] = Penalty(block.method, value, info)
-        return penalties
+        states: dict[str, Any] | None,
+    ) -> tuple[Array, Variables, dict[str, Penalty]]:
+        """In training: the outputs, the collections that they changed, and each site's penalty."""
+        specs = [kind.spec for site, kind in self.sites.items() if site in self.weights]
+        needs_loss = any(getattr(spec, "gradient_weight", 0) for spec in specs)
+        # The penalties' keys are the same on every device, and dropout's differ.
+        own_key = jax.random.fold_in(key, -1 - jax.lax.axis_index(AXIS))
+        (y, updates), found = penalties.penalized_apply(
+            Network(self.stages, self.precision),
+            variables,
+            x,
+            True,
+            key=self._keys(key),
+            state=states,
+            task_loss=(lambda y: losses(self._flat(y))) if needs_loss else None,
+            axis_name=AXIS,
+            skip=self.sites.keys() - self.weights,
+            **training(variables, own_key),
+        )
+        return self._flat(y), updates, found
+
+    def first_states(self, variables: Variables, x: Array, losses: Losses) -> dict[str, Any]:
+        """Every penalty's state starts as zeros."""
+
+        def states() -> dict[str, Any]:
+            *_, found = self.penalized(variables, x, losses, jax.random.key(0), None)
+            return {site: penalty.info.state for site, penalty in found.items()}
+
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: on_one_device(states)))
+
+    def convolves(self, variables: Variables) -> bool:
+        if all(stage.block.takes in ("vector", "any") for stage in self.stages):
+            return False
+        program = jax.make_jaxpr(self.outputs)(variables, jnp.zeros((2, *self.stages[0].given)))
+        return "conv_general_dilated" in str(program)
 
     def diagnostics(
-        self, variables: Variables, x: Array, loss: Callable[[Array], Array], key: PRNGKeyArray
+        self, variables: Variables, x: Array, losses: Losses, key: PRNGKeyArray
     ) -> dict[str, Array]:
         """Each method's statistics on the batch `x`, whether or not its penalty is on."""
-        activations = self.activations(variables, x)
-        groups = []
-        for index, block in enumerate(self.blocks):
-            layer, block_key = self.bind(variables, index), jax.random.fold_in(key, index)
-            task_loss = functools.partial(self.loss_after, variables, index, loss)
-            figures = block.diagnose(layer, activations[index], block_key, task_loss)
-            groups.append((block.method, figures))
-        return by_method(groups)
+        run = sites.visitor_of(
+            Network(self.stages, self.precision), variables, x, mutable=["figures"]
+        )
+        needs_loss = any(kind.method == "frames" for kind in self.sites.values())
+        _, updates, found = penalties.diagnose(
+            run, self._keys(key), (lambda y: losses(self._flat(y))) if needs_loss else None
+        )
+        plain = [(s.block.type, updates["figures"][f"{s.name}."]) for s in self.stages]
+        return penalties.by_method([*plain, *((self.sites[s].method, found[s]) for s in found)])
 
     def audit(self, variables: Variables, key: PRNGKeyArray) -> dict[str, Array]:
         """The statistics of the weights that are computed only at the end of a run."""
-        return by_method(
-            (block.method, block.closing_audit(self.bind(variables, index), key))
-            for index, block in enumerate(self.blocks)
+        return penalties.by_method(
+            (self.sites[stage.name].method, stage.block.closing_audit(self.bind(variables, i), key))
+            for i, stage in enumerate(self.stages)
+            if stage.name in self.sites
         )
 
-    def loss_after(
-        self,
-        variables: Variables,
-        index: int,
-        loss: Callable[[Array], Array],
-        y: Array,
-        *,
-        train: bool = False,
-    ) -> Array:
-        """The loss of each example, given the output `y` of block `index`'s layer."""
-        x = self.blocks[index].activate(y)
-        losses = loss(self.activations(variables, x, train=train, start=index + 1)[-1])
-        return losses.reshape(-1, *y.shape[:-1]).mean(0)
+    def bind(self, variables: Variables, index: int) -> Any:
+        name, _, layer, *_ = self.stages[index]
+        return layer.bind({kind: tree[name] for kind, tree in variables.items() if name in tree})
 
-    def bind(self, variables: Variables, index: int) -> nn.Module:
-        collections = {"params": variables.params[index], "constants": variables.constants[index]}
-        return self.layers[index].bind(collections)
+    def for_prediction(self, variables: Variables, rows: int) -> tuple[Callable, Variables]:
+        """A cheaper form of `outputs` for `rows` examples at once, and the variables it takes."""
+        stages, cheaper = [], Variables()
+        for index, stage in enumerate(self.stages):
+            layer, own = stage.block.for_prediction(self.bind(variables, index), rows)
+            stages.append(stage._replace(layer=layer))
+            cheaper = with_block(cheaper, stage.name, own)
+        network = Network(tuple(stages), self.precision)
+        return lambda variables, x: self._flat(network.apply(variables, x)), cheaper
 
-    @contextlib.contextmanager
-    def _running(self, index: int) -> Iterator[None]:
-        """Sets the precision, and names the block if a method refuses its settings."""
-        try:
-            with jax.default_matmul_precision(self.precision):
-                yield
-        except ValueError as error:
-            raise UsageError(f"model.{index} ({self.blocks[index].type}): {error}") from error
+    def _flat(self, y: Any) -> Array:
+        batch = y.shape[: y.ndim - len(self._last_shape)]
+        return y.reshape(*batch, self.targets).astype(jnp.promote_types(y.dtype, jnp.float32))
+
+    def _keys(self, key: PRNGKeyArray) -> dict[str, PRNGKeyArray]:
+        return {site: jax.random.fold_in(key, number) for site, number in self._numbers.items()}
 
 
-def by_method(groups: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Array]:
-    """Names blocks' figures `method/name`. A method's penalties add up; the rest are averaged."""
-    figures: dict[str, list[Array]] = {}
-    for method, values in groups:
-        for name, value in values.items():
-            if name != "state" and value is not None:
-                figures.setdefault(f"{method}/{name}", []).append(value)
-    return {
-        name: jnp.stack(values).sum() / (1 if name.endswith("/penalty") else len(values))
-        for name, values in figures.items()
-    }
+def with_block(variables: Variables, name: str, own: Variables) -> Variables:
+    """A copy with these collections for one block."""
+    return variables | {kind: {**variables.get(kind, {}), name: own[kind]} for kind in own}
+
+
+def _arrange(blocks: Sequence[Block], raw: Shape, targets: int) -> tuple[tuple[Stage, ...], Shape]:
+    """The stages, and the shape that the last one gives."""
+    first = next((block for block in blocks if block.takes != "any"), None)
+    moves = first is not None and first.takes == "image" and is_channels_first(raw)
+    given: Shape = (math.prod(raw),)
+    stages: list[Stage] = []
+    shape = first.view((*raw[1:], raw[0]) if moves else raw, is_raw=True) if first else given
+    for index, block in enumerate(blocks):
+        name, taken = f"model.{index}", block.view(shape, is_raw=False)
+        with block.blamed(name):
+            layer: nn.Module = block.build(taken, targets)
+            stages.append(Stage(name, block, layer, given, taken, moves and not index))
+            shape = given = block.output_shape(layer, taken)
+    if math.prod(shape) != targets:
+        raise UsageError(
+            f"{name} gives {' × '.join(map(str, shape or [1]))} outputs, but the data needs "
+            f"{targets}: end the model with a block that omits features, such as {{type: dense}}"
+        )
+    return tuple(stages), shape

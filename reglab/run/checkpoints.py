@@ -1,7 +1,7 @@
 """Saves and restores a run with Orbax. docs/runs.md describes the format."""
 
 import json
-import logging
+import re
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from reglab.base.digest import sha256
+from reglab.base.digest import json_sha256, sha256
 from reglab.base.errors import RunError, UsageError
-from reglab.run import hosts
+from reglab.run import hosts, migration
 
-FORMAT = 2
+FORMAT = 3
 KEEP = 2
 OVERHEAD = 2**20  # bytes, for the metadata
+# How TensorStore names bytes that fail its checks, stop short, or are not there.
+WRONG_BYTES = re.compile(r"\b(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND):")
 
 
 class Checkpoint(NamedTuple):
@@ -23,17 +25,41 @@ class Checkpoint(NamedTuple):
     arrays: dict[str, np.ndarray]
     record: dict[str, Any]
 
+    @property
+    def chosen(self) -> str:
+        """The name of the variables that stand for the run: the best, if it keeps those."""
+        return "best" if self.record["best"] else "state:variables"
+
+    def under(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays of the tree that was saved under `name`, by their paths in it."""
+        prefix = f"{name}:"
+        return {k.removeprefix(prefix): a for k, a in self.arrays.items() if k.startswith(prefix)}
+
     def restore(self, name: str, like: Any) -> Any:
-        """The pytree that was saved under `name`, or the part of it that `like` has."""
-        leaves = [self.arrays[key] for key in _by_name({name: like})]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        """That tree, which must have the paths and the shapes of `like`."""
+        saved, wanted = self.under(name), by_path(like)
+        old, new = ({path: _describe(a) for path, a in tree.items()} for tree in (saved, wanted))
+        changes = [
+            f"{path.replace(':', '/')} was {old.get(path, 'absent')}, and is now "
+            f"{new.get(path, 'absent')}"
+            for path in new | old
+            if old.get(path) != new.get(path)
+        ]
+        if changes:
+            opening = "the saved variables do not fit the model's code; undo the change to it, or "
+            raise UsageError("\n  ".join([opening + "add workdir=NEW:", *changes[:8]]))
+        return jax.tree.unflatten(jax.tree.structure(like), [saved[path] for path in wanted])
+
+
+class Damaged(Exception):
+    """A checkpoint whose bytes are wrong."""
 
 
 def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any]) -> None:
     """Every process must call this. A checkpoint appears whole or not at all."""
     import orbax.checkpoint as ocp  # slow to import, and the first steps do without
 
-    arrays = jax.device_get(_by_name(trees))
+    arrays = jax.device_get(by_path(trees))
     # Checked first, because Orbax reports a full disk in pages of tracebacks from its threads.
     needed = sum(array.nbytes for array in arrays.values()) + OVERHEAD
     if any(hosts.gather(shutil.disk_usage(folder.parent).free < needed)):
@@ -42,7 +68,7 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
             "Free some space, and the same command resumes"
         )
     record = record | {"format": FORMAT, "step": step, "arrays_sha256": sha256(arrays)}
-    record["sha256"] = _checksum(record)
+    record["sha256"] = json_sha256(record)
     items = ocp.args.Composite(
         arrays=ocp.args.StandardSave(arrays), record=ocp.args.JsonSave(record)
     )
@@ -60,19 +86,43 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
         raise RunError(f"cannot save step {step}: {folder} already has that step or a later one")
 
 
-def newest(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
-    """The newest sound checkpoint, and the damaged ones after it. It changes nothing."""
-    damaged: list[Path] = []
-    for step in sorted((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), reverse=True):
+def steps_in(folder: Path) -> list[int]:
+    """The newest first. Unlike `glob`, this does not take a folder it cannot list for empty."""
+    try:
+        return sorted((int(p.name) for p in folder.iterdir() if p.name.isdecimal()), reverse=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise RunError(f"cannot read {folder}: {error}") from error
+
+
+def newest(folder: Path) -> tuple[Checkpoint | None, dict[Path, str]]:
+    """The newest sound checkpoint, and what is wrong with each after it. It changes nothing."""
+    damaged: dict[Path, str] = {}
+    for step in steps_in(folder):
         try:
-            return _read(folder / str(step), step), damaged
-        except (UsageError, ImportError):
+            return _read(path := folder / str(step), step), damaged
+        except (RunError, ImportError):
             raise
-        except Exception as error:  # Orbax raises a bare Exception for a truncated file
-            damaged.append(folder / str(step))
-            message = "warning: %s is damaged (%.200s); using the one before, if any"
-            logging.getLogger(__name__).warning(message, damaged[-1], error)
+        except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception
+            cause = f"{type(error).__name__}: {error!s:.300}"
+            if not _is_damage(error):
+                raise RunError(
+                    f"cannot read {path}: {cause}\nNothing was changed, and the same command "
+                    "tries again. If its files are beyond repair, move that folder away"
+                ) from error
+            damaged[path] = cause
     return None, damaged
+
+
+def _is_damage(error: BaseException) -> bool:
+    """Only on evidence, since a refusal, a stale mount or a lack of memory may pass."""
+    while error.__cause__ and not isinstance(error, Damaged):
+        error = error.__cause__
+    if isinstance(error, OSError):
+        return isinstance(error, FileNotFoundError)
+    is_garbled = isinstance(error, Damaged | json.JSONDecodeError | UnicodeDecodeError)
+    return is_garbled or bool(WRONG_BYTES.search(str(error)))
 
 
 def _read(path: Path, step: int) -> Checkpoint:
@@ -81,25 +131,21 @@ def _read(path: Path, step: int) -> Checkpoint:
 
     with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
         record = reader.restore(path / "record")
-    if record.pop("sha256") != _checksum(record) or record["step"] != step:
-        raise ValueError("its record does not match its checksum")
+    if record.pop("sha256", None) != json_sha256(record) or record["step"] != step:
+        raise Damaged("its record does not match its checksum")
     if record["format"] > FORMAT:
         raise UsageError(f"{path} was written by a newer reglab; upgrade to open it")
-    if record["format"] < FORMAT:
-        raise UsageError(
-            f"{path} is from before the first release, whose frames differ; train again"
-        )
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
         arrays = reader.restore(path / "arrays")
     if sha256(arrays) != record["arrays_sha256"]:
-        raise ValueError("its arrays do not match their checksum")
-    return Checkpoint(step, arrays, record)
+        raise Damaged("its arrays do not match their checksum")
+    return Checkpoint(step, *migration.upgrade(arrays, record))
 
 
-def _checksum(record: dict[str, Any]) -> str:
-    return sha256(np.frombuffer(json.dumps(record, sort_keys=True).encode(), np.uint8))
+def _describe(array: Any) -> str:
+    return f"{array.dtype}{list(array.shape)}"
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def by_path(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}

@@ -9,15 +9,13 @@ from typing import Any
 import filelock
 
 from reglab.base.errors import RunError, UsageError
+from reglab.config.configfile import has_header
 from reglab.run import hosts
 
 
 @contextlib.contextmanager
 def claim(folder: Path, header: str, outputs: Sequence[str]) -> Iterator[None]:
-    """Locks `folder`, and reports a failure to write there. Every process must enter it.
-
-    A folder is ours if its config.yaml starts with `header`, or if it has none of `outputs`.
-    """
+    """Locks `folder`, and reports a failure to write there. Every process must enter it."""
     with contextlib.ExitStack() as stack:
         hosts.on_first(lambda: stack.callback(_lock(folder, header, outputs).release))
         try:
@@ -28,11 +26,12 @@ def claim(folder: Path, header: str, outputs: Sequence[str]) -> Iterator[None]:
             ) from error
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, content: str | bytes) -> None:
     """Replaces the file in one step, so that a killed run leaves the old or the new one whole."""
     if hosts.is_first():
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(text.encode())
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
         partial.replace(path)
 
 
@@ -43,21 +42,30 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """A result that can be made again, or nothing if its file is missing or cut short."""
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
+    return content if isinstance(content, dict) else {}
+
+
+def check_owner(folder: Path, header: str, outputs: Sequence[str]) -> bool:
+    """Whether its config.yaml starts with `header`. If not, it must have none of `outputs`."""
+    try:
+        is_ours = (marker := folder / "config.yaml").is_file() and has_header(marker, header)
+        if not is_ours and (taken := [name for name in outputs if (folder / name).exists()]):
+            raise UsageError(f"workdir {folder} has a {taken[0]} that this command did not write")
+    except OSError as error:
+        raise UsageError(f"cannot read workdir {folder}: {error}") from error
+    return is_ours
 
 
 def _lock(folder: Path, header: str, outputs: Sequence[str]) -> filelock.BaseFileLock:
-    marker, lock = folder / "config.yaml", filelock.FileLock(folder / ".lock", timeout=0)
+    is_ours = check_owner(folder, header, outputs)
     try:
-        is_ours = marker.is_file() and marker.read_bytes().startswith(header.encode())
-        if not is_ours and (taken := [name for name in outputs if (folder / name).exists()]):
-            raise UsageError(f"workdir {folder} has a {taken[0]} that this command did not write")
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        (lock := filelock.FileLock(folder / ".lock", timeout=0)).acquire()
         if not is_ours:
-            write(marker, header)
+            write(folder / "config.yaml", header)
     except filelock.Timeout as error:
         raise UsageError(f"workdir {folder} is in use by another run") from error
     except OSError as error:

@@ -53,11 +53,18 @@ def _events(folder: Path, step: int) -> Iterator[Callable[[int, Row], None]]:
 
 
 def _truncate(lines: IO[bytes], step: int) -> None:
+    """Cuts at the first row after `step`. Any line that an editor added before it stays."""
     lines.seek(0)
-    kept = 0
-    with contextlib.suppress(ValueError):  # a row that was cut short
-        for line in lines:
-            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+    kept, line = 0, b""
+    for line in lines:
+        try:
+            if json.loads(line)["step"] > step:
                 break
-            kept += len(line)
+        except (ValueError, LookupError, TypeError):
+            if not line.endswith(b"\n"):  # a row that was cut short
+                break
+        kept += len(line)
+    else:
+        lines.write(b"\n" * (line[-1:] not in b"\n"))
+        return
     lines.truncate(kept)

@@ -33,9 +33,9 @@ class Tally:
         """The first `unsettled` steps stay out of `norms`, which their steep fall would swamp."""
         self.steps += len(metrics["loss"])
         self.step_times = [*self.step_times, seconds / len(metrics["loss"])][-TIMED_CALLS:]
-        self.sums["param_norm"] = 0.0  # only the last step has one, and a row keeps the latest
         for name, values in metrics.items():
             self.sums[name] = self.sums.get(name, 0.0) + float(values.sum(dtype=np.float64))
+        self.sums["param_norm"] = float(metrics["param_norm"][-1])  # a row keeps the latest
         norms = metrics["grad_norm"][max(unsettled, 0) :].astype(np.float64)
         bins = np.floor(np.log(norms + 1e-30) / np.log(BIN_RATIO))
         for name, norm in zip(map(str, bins.tolist()), norms.tolist(), strict=True):

@@ -1,29 +1,42 @@
 """Decides whether a command continues the run that a folder already holds."""
 
-import re
-from collections.abc import Iterator
 from typing import Any
 
+from reglab.base import code
 from reglab.base.errors import UsageError
+from reglab.config import layers
 from reglab.config.settings import Config
+from reglab.evaluation import closing
+from reglab.run import copies
 
 # These change no parameter. The data is compared by its contents, so it may move.
 FREE_KEYS = {
-    "workdir", "steps", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
+    "workdir", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
     "data.name", "data.path", "data.tfds_dir",
 }  # fmt: skip
-AFTER_TRAINING = re.compile(r"spikes.*|model\.\d+\.prune")
+PLAN_KEYS = {"steps", "optimizer.horizon"}  # these change only the steps that remain
 
 
-def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) -> Config:
-    """`config` with the horizon of the `stored` run, which has reached `step`, if they agree."""
-    config = config.with_horizon(stored.optimizer.horizon or stored.steps)
-    old, new = (dict(_flatten(c.model_dump(mode="json"))) for c in (stored, config))
+def inherit(stored: Config, config: Config) -> Config:
+    """`config`, with the `stored` run's value for each key that it leaves open."""
+    old, new = stored.dotted(), config.dotted()
+    changes = {key: old[key] for key in new if new[key] == "auto" and key in old}
+    changes = {key: value for key, value in changes.items() if ".options." not in key}
+    if config.optimizer.horizon is None:
+        changes["optimizer.horizon"] = stored.optimizer.horizon
+    adopted = Config(**layers.assign(config.model_dump(mode="json"), changes))
+    sections = {key.split(".")[0] for key in changes}
+    return config.model_copy(update={key: getattr(adopted, key) for key in sections})
+
+
+def check(stored: Config, step: int, config: Config, *, same_data: bool) -> None:
+    """Refuses a `config` that is not that of the `stored` run, which has reached `step`."""
+    old, new = _comparable(stored), _comparable(config)
     differences = [
         f"{key} was {old.get(key)!r}, and is now {new.get(key)!r}"
         for key in old | new
-        if key not in FREE_KEYS
-        and not AFTER_TRAINING.fullmatch(key)
+        if key not in FREE_KEYS | PLAN_KEYS
+        and not closing.KEYS.fullmatch(key)
         and old.get(key) != new.get(key)
     ]
     if not same_data:
@@ -33,24 +46,15 @@ def continue_run(stored: Config, step: int, config: Config, *, same_data: bool) 
     if differences:
         opening = f"{config.workdir} holds another run; add workdir=NEW to start a new one:"
         raise UsageError("\n  ".join([opening, *differences]))
-    return config
-
-
-def closing_settings(config: Config) -> dict[str, Any]:
-    """The settings that act after the last step. Changing one makes the summary again."""
-    settings = _flatten(config.model_dump(mode="json"))
-    return {key: v for key, v in settings if AFTER_TRAINING.fullmatch(key) and v is not None}
 
 
 def outcome_settings(config: Config) -> dict[str, Any]:
     """The settings that decide a run's scores, given its seed and its data."""
-    settings = _flatten(config.model_dump(mode="json"))
-    return {key: v for key, v in settings if key not in FREE_KEYS - {"steps"} | {"seed"}}
+    ignored = FREE_KEYS - ({"eval_every"} if config.keep_best else set()) | {"seed"}
+    settings = {key: value for key, value in _comparable(config).items() if key not in ignored}
+    return settings | {f"{key}.sha256": digest for key, digest in copies.digests(config).items()}
 
 
-def _flatten(node: Any, *path: object) -> Iterator[tuple[str, Any]]:
-    if not isinstance(node, dict | list):
-        yield ".".join(map(str, path)), node
-        return
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-        yield from _flatten(child, *path, key)
+def _comparable(config: Config) -> dict[str, Any]:
+    """A user's file may move, so only the name that is taken from it counts."""
+    return config.dotted() | {key: code.name_of(source) for key, source in config.sources().items()}

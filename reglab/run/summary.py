@@ -6,57 +6,45 @@ import platform
 from typing import Any
 
 import jax
-import numpy as np
 
+from reglab.base import devices
 from reglab.base.digest import sha256
 from reglab.base.scores import Row
-from reglab.evaluation import pruning
-from reglab.evaluation.scores import Evaluator
-from reglab.models.blocks import prunable
-from reglab.models.model import Variables
-from reglab.run.resuming import closing_settings
+from reglab.evaluation import closing
+from reglab.models.sites import Variables
+from reglab.run import edits, folders
 from reglab.run.workdir import Workdir
 
 PACKAGES = ("reglab", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-def conclude(
-    workdir: Workdir, evaluator: Evaluator, trained: Variables, known: Row
-) -> dict[str, Any]:
-    """Prunes if asked, scores the result, and writes and returns the summary.
+def conclude(workdir: Workdir, last: Variables, validation: Row, figures: Row) -> dict[str, Any]:
+    """Takes the steps that follow training, and writes and returns the summary.
 
-    `known` holds the figures that the caller has already, such as the last validation scores.
+    Args:
+        workdir: the run.
+        last: the variables after its last step.
+        validation: their scores, if the caller has them already.
+        figures: whatever else the summary is to hold.
     """
-    config, variables = workdir.config, trained
-    scores = {name: value for name, value in known.items() if name.startswith("validation_")}
-    scores = (scores or evaluator.evaluate(trained, "validation")) | evaluator.closing(trained)
-    pruned: dict[str, Any] = {}
-    if blocks := prunable(config.model):
-        pruned = {f"unpruned_{name}": value for name, value in scores.items()}
-        variables, records = pruning.prune(
-            evaluator.model, trained, workdir.data, evaluator.examples
-        )
-        scores = evaluator.evaluate(variables, "validation") | evaluator.closing(variables)
-        pruned["pruned_parameters"] = sum(
-            int(np.count_nonzero(leaf)) if index in blocks else leaf.size
-            for index, params in enumerate(jax.device_get(variables.params))
-            for leaf in jax.tree.leaves(params)
-        )
-        pruned["formulas"] = {name: record["formulas"] for name, record in records.items()}
-        workdir.write_json("pruned.json", records)
-    summary = known | {
+    config, variables = workdir.config, last
+    if best := workdir.best:
+        variables, validation = jax.device_put(best.variables, devices.sharding()), best.scores
+        figures = figures | {"best_step": best.step}
+    scores, files = closing.close(config.closing_steps(), workdir.evaluator, variables, validation)
+    summary = {
         "step": config.steps,
+        **figures,
         **scores,
-        **evaluator.spike_tests(variables),
-        **pruned,
         **workdir.tally.summary(),
-        "closing_settings": closing_settings(config),
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(trained.params)),
-        "params_sha256": sha256(trained.params),
+        "closing_settings": config.closing_settings(),
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(variables["params"])),
+        "params_sha256": sha256(variables["params"]),
         "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],
     }
-    workdir.write_json("summary.json", summary)
+    edits.write(config.workdir, files, variables)
+    folders.write_json(config.workdir / "summary.json", summary)
     return summary
 
 

@@ -2,114 +2,159 @@
 
 import contextlib
 import dataclasses
-import logging
+import functools
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from reglab import data
+from reglab.base import devices
 from reglab.base.errors import UsageError
+from reglab.base.scores import Row
+from reglab.base.text import warn
 from reglab.config import configfile
+from reglab.config.configfile import RUN_HEADER
 from reglab.config.settings import Config
-from reglab.data import Dataset
-from reglab.run import checkpoints, folders, hosts
+from reglab.evaluation import closing
+from reglab.evaluation.scores import Evaluator
+from reglab.models.sites import Variables
+from reglab.run import best, checkpoints, copies, edits, folders, hosts, resuming, starting
+from reglab.run.best import Best
 from reglab.run.checkpoints import Checkpoint
 from reglab.run.metrics import Tally
-from reglab.run.resuming import closing_settings, continue_run
 
-HEADER = "# Every setting of this run, as reglab resolved it.\n"
-OUTPUTS = (
-    "config.yaml",
-    "metrics.jsonl",
-    "summary.json",
-    "pruned.json",
-    "checkpoints",
-    "tensorboard",
-)
+OUTPUTS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "tensorboard", "code")
 
 
 class Workdir:
-    """An open run folder.
+    """A run: its settings, data and model, and what its folder holds of it.
 
     Attributes:
-        config: the settings, with the horizon that the run started with.
-        data: what the run trains on.
         step: the step of the newest checkpoint, or 0.
         tally: the metrics gathered but not yet logged.
+        best: the best variables so far, if the run keeps those.
     """
 
-    def __init__(self, config: Config, data: Dataset, saved: Checkpoint | None) -> None:
-        self.config, self.data, self._saved = config, data, saved
+    def __init__(self, config: Config, dataset: data.Dataset, saved: Checkpoint | None) -> None:
+        self.config, self.data, self._saved = config.resolved(dataset), dataset, saved
+        self.model = self.config.build_model(dataset)
         self.step = saved.step if saved else 0
         self.tally = Tally(**saved.record["tally"]) if saved else Tally()
+        self.best: Best | None = None
+        # Taken now, since the user may edit those files while the run goes on.
+        self._code, self._files = copies.digests(config), copies.files(config)
+        self._settings = copies.settings(self.config)
 
-    def restore(self, state: Any) -> Any:
-        """The newest checkpoint's state, or `state` itself in a new run. Call it once."""
-        saved, self._saved = self._saved, None
-        return saved.restore("state", state) if saved else state
+    @functools.cached_property
+    def evaluator(self) -> Evaluator:
+        """It holds the examples, on the devices."""
+        config, task = self.config, self.data.task.for_devices(self.config.own_loss())
+        examples = jax.device_put(self.data.examples._replace(task=task), devices.sharding())
+        return Evaluator(self.model, self.data, examples, config.batch_size, config.seed)
+
+    def begin(self, state: Any) -> Any:
+        """The state to go on from, on the devices, given that of a new run. Call it once."""
+        config, saved, self._saved = self.config, self._saved, None
+        if saved:
+            state = saved.restore("state", state)
+            if kept := saved.record["best"]:
+                self.best = Best(**kept, variables=saved.restore("best", state.variables))
+        elif config.init_from:
+            state = state._replace(variables=starting.start_from(config.init_from, state.variables))
+        state = jax.device_put(state, devices.sharding())
+        if config.keep_best and not saved:
+            best.check(config.keep_best, self.evaluator.evaluate(state.variables, "validation"))
+        for path, content in self._files.items():
+            folders.write(config.workdir / path, content)
+        folders.write(config.workdir / "config.yaml", RUN_HEADER + configfile.dump(self._settings))
+        return state
+
+    def validate(self, step: int, variables: Variables) -> Row:
+        """The validation scores. The variables are kept if those are the best."""
+        scores = self.evaluator.evaluate(variables, "validation")
+        if metric := self.config.keep_best:
+            self.best = best.better(metric, self.best, Best(step, scores, variables))
+        return scores
 
     def save(self, step: int, state: Any) -> None:
         record = {
-            "config": self.config.model_dump(mode="json"),
+            "config": self._settings,
+            "code": self._code,
             "data_sha256": self.data.sha256,
             "input_shape": self.data.input_shape,
             "task": self.data.task.describe(),
             "tally": dataclasses.asdict(self.tally),
+            "best": self.best and {"step": self.best.step, "scores": self.best.scores},
         }
-        trees = {"state": state, "scaling": self.data.scaling}
+        kept = self.best and self.best.variables
+        trees = {"state": state, "best": kept, "scaling": self.data.scaling}
         checkpoints.save(self.config.workdir / "checkpoints", step, trees, record)
 
     def finished_summary(self) -> dict[str, Any] | None:
-        summary = folders.read_json(self.config.workdir / "summary.json")
-        is_finished = self.step == self.config.steps == summary.get("step")
-        is_finished &= summary.get("closing_settings") == closing_settings(self.config)
+        config, summary = self.config, folders.read_json(self.config.workdir / "summary.json")
+        is_finished = self.step == config.steps == summary.get("step")
+        is_finished &= summary.get("closing_settings") == config.closing_settings()
+        try:
+            if is_finished and self._saved:
+                edits.read(config.workdir, self._saved, config)
+        except edits.Missing:
+            is_finished = False
         return summary if all(hosts.gather(is_finished)) else None
-
-    def write_config(self) -> None:
-        settings = configfile.dump(self.config.model_dump(mode="json"))
-        folders.write(self.config.workdir / "config.yaml", HEADER + settings)
-
-    def write_json(self, name: str, content: dict[str, Any]) -> None:
-        folders.write_json(self.config.workdir / name, content)
 
 
 @contextlib.contextmanager
-def open_workdir(config: Config, data: Dataset) -> Iterator[Workdir]:
-    """Locks `config.workdir` for this run. Every process must enter it."""
-    folder = config.workdir
-    with folders.claim(folder, HEADER, OUTPUTS):
-        _check_agreement(config, data)
-        saved, damaged = checkpoints.newest(folder / "checkpoints")
-        if saved:
-            stored = Config(**saved.record["config"])
-            same_data = saved.record["data_sha256"] == data.sha256
-            config = continue_run(stored, saved.step, config, same_data=same_data)
-        elif damaged:
-            stored = configfile.load(folder / "config.yaml")
-            config = continue_run(stored, 0, config, same_data=True)
-        elif (folder / "summary.json").exists():
-            raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
-        hosts.gather(0)  # all have read the checkpoints before any moves
+def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterator[Workdir]:
+    """Checks the run, and only then locks `config.workdir`. Every process must enter it."""
+    folder, outputs = config.workdir, (*OUTPUTS, *(edit.file for edit in closing.EDITS))
+    folders.check_owner(folder, RUN_HEADER, outputs)
+    steps = checkpoints.steps_in(folder / "checkpoints")
+    saved, damaged = checkpoints.newest(folder / "checkpoints")
+    stored = copies.restore(saved.record["config"], folder) if saved else None
+    if damaged and not stored:
+        stored = configfile.load(folder / "config.yaml")
+    config = resuming.inherit(stored, config) if stored else config
+    workdir = Workdir(config, dataset or data.load(config.data, config.seed), saved)
+    if stored:
+        same_data = not saved or saved.record["data_sha256"] == workdir.data.sha256
+        resuming.check(stored, workdir.step, workdir.config, same_data=same_data)
+    elif (folder / "summary.json").exists():
+        raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
+    for key, digest in copies.digests(config).items():
+        if saved and saved.record["code"][key] != digest:
+            warn(
+                f"{config.sources()[key]} has changed since step {saved.step} was saved; "
+                "only later steps use the new code"
+            )
+    del saved  # so that its arrays are freed once the devices have them
+    with folders.claim(folder, RUN_HEADER, outputs):
+        _check_agreement(workdir.config, workdir.data)
+        if any(hosts.gather(steps != checkpoints.steps_in(folder / "checkpoints"))):
+            raise UsageError(f"workdir {folder} was in use by another run just now; try again")
         if damaged:
             hosts.on_first(lambda: _set_aside(folder, damaged))
-        yield Workdir(config.with_horizon(config.steps), data, saved)
+        yield workdir
 
 
-def _check_agreement(config: Config, data: Dataset) -> None:
+def _check_agreement(config: Config, dataset: data.Dataset) -> None:
     """Processes with different folders would hang at the next resume."""
     if not all(hosts.gather((config.workdir / "config.yaml").exists())):
         raise UsageError(f"workdir {config.workdir} must be on a disk that every host shares")
-    settings = config.model_dump_json(exclude={"workdir": True, "data": {"path"}})
-    if not hosts.all_equal(settings + data.sha256):
-        raise UsageError("the processes were given different settings or data")
+    pace = config.log_every, config.eval_every, config.checkpoint_every, config.steps_per_call
+    settings = resuming.outcome_settings(config), config.seed, pace
+    if not hosts.all_equal(f"{settings}{dataset.sha256}"):
+        raise UsageError("the processes were given different settings, code or data")
 
 
-def _set_aside(folder: Path, damaged: list[Path]) -> None:
+def _set_aside(folder: Path, damaged: dict[Path, str]) -> None:
     """Moves damaged checkpoints away, with the summary and a copy of the rows that they led to."""
     target = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
     for path in folder.glob("metrics.jsonl"):
         shutil.copy(path, target)
     for path in [*folder.glob("summary.json"), *damaged]:
         path.rename(target / path.name)
-    logging.getLogger(__name__).warning("warning: the damaged checkpoints are now in %s", target)
+    for path, cause in damaged.items():
+        warn(f"{path} is damaged ({cause}), and is now in {target}")

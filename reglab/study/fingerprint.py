@@ -2,11 +2,14 @@
 
 import hashlib
 import importlib.metadata
+from collections.abc import Iterable
 from pathlib import Path
 
-from reglab.base import home
+from reglab.base import code, home
+from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
-from reglab.run import folders
+from reglab.config.settings import Config
+from reglab.run import folders, starting
 
 FILE = "fingerprint.json"
 PACKAGES = ("reglab", "bhreg", "frames", "poissonrf")
@@ -24,6 +27,15 @@ def current() -> dict[str, str]:
     sources["train.py"] = home.HOME / "train.py"
     versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
     return versions | {name: digest(path) for name, path in sources.items()}
+
+
+def of_inputs(configs: Iterable[Config]) -> dict[str, str]:
+    """The digest of each module and loss that the configs name, and of what they start from."""
+    configs = list(configs)
+    sources = {source for config in configs for source in config.sources().values()}
+    starts = {config.init_from for config in configs if config.init_from}
+    digests = {source: code.load(source).digest for source in sources}
+    return digests | {str(path): sha256(starting.read(path)) for path in starts}
 
 
 def digest(path: Path) -> str:

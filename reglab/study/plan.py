@@ -11,6 +11,7 @@ from reglab.config import configfile
 from reglab.config.hosts import HostsConfig
 from reglab.config.layers import assign, check_data, dotted
 from reglab.config.settings import Config
+from reglab.evaluation.pruning import limits
 from reglab.study.config import Changes, Comparison, StudyConfig
 
 MAX_RUNS = 100_000
@@ -114,7 +115,7 @@ def _entries(study: StudyConfig, tree: configfile.Tree) -> Iterator[Entry]:
             configs = [_config(tree, source, swept, arm.set, setting) for setting in settings]
             _check_distinct(source, settings, configs)
             if arm.unpruned:
-                if not all(config.prunes for config in configs):
+                if not all(limits(config.model) for config in configs):
                     raise UsageError(f"{source} has an unpruned name, but no block with prune")
                 yield Entry(arm.unpruned, point, name, settings, configs)
             yield Entry(name, point, name, settings, configs)

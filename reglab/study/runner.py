@@ -40,8 +40,9 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     total = sum(len(e.settings) * len(plan.tuning_seeds) + others for e in plan.entries.values())
     opening = f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}"
     print(printable(opening), flush=True)
+    inputs = fingerprint.of_inputs(c for entry in plan.entries.values() for c in entry.configs)
     with folders.claim(folder, STUDY_HEADER, OUTPUTS):
-        hosts.on_first(lambda: fingerprint.record(folder, fingerprint.current()))
+        hosts.on_first(lambda: fingerprint.record(folder, fingerprint.current() | inputs))
         folders.write(folder / "config.yaml", STUDY_HEADER + configfile.dump(plan.tree))
         with progress.progress_bar(0, total, "trial") as show:
             for done, (result, setting, seed) in enumerate(_jobs(plan, results), 1):

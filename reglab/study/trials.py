@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import gc
-import hashlib
-import json
 import math
 import re
 import time
@@ -15,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from reglab import data
+from reglab.base.digest import json_sha256
 from reglab.base.errors import Diverged
 from reglab.base.scores import Row
 from reglab.config.settings import Config
@@ -25,7 +24,10 @@ from reglab.study.plan import Entry
 Train = Callable[[Config, data.Dataset], dict[str, Any]]
 AFTER_PRUNING = re.compile(r"validation_|test_|train_|pruned_|.*/")  # the scores and audits
 # The settings whose values a compiled step takes as arrays, or does not take at all.
-NOT_COMPILED = re.compile(r"optimizer\.(lr|weight_decay)|model\.\d+\.weight(s\..*)?|lasso")
+NOT_COMPILED = re.compile(
+    r"optimizer\.(lr|weight_decay|warmup_steps|horizon|final_fraction|clip_norm)|steps|lasso"
+    r"|model\.\d+\.weight(s\..*)?"
+)
 MAX_PROGRAMS = 3  # alive at once; each holds tens of MiB, and some of Linux's 65,530 memory maps
 
 
@@ -55,15 +57,17 @@ class Trials:
 
     def get(self, entry: Entry, setting: int, seed: int) -> Trial:
         config = entry.configs[setting]
-        identity = _digest([outcome_settings(config), self._data_sha256(config.data, seed)])
+        identity = json_sha256([outcome_settings(config), self._data_sha256(config.data, seed)])
         name = f"runs/{entry.source}/{identity[:12]}-seed{seed}"
         record = folders.read_json(path := self.folder / name / "trial.json")
-        is_sound = isinstance(record, dict) and record.pop("sha256", "") == _digest([name, record])
+        is_sound = isinstance(record, dict) and record.pop("sha256", "") == json_sha256(
+            [name, record]
+        )
         if not all(hosts.gather(is_sound)):
             self._make_room(config)
             config = config.model_copy(update={"seed": seed, "workdir": path.parent})
             record = self._run(config, self.dataset(config.data, seed))
-            folders.write_json(path, record | {"sha256": _digest([name, record])})
+            folders.write_json(path, record | {"sha256": json_sha256([name, record])})
         metrics = record["metrics"]
         return Trial(
             name, record["seconds"], metrics if entry.arm == entry.source else _unpruned(metrics)
@@ -94,11 +98,9 @@ class Trials:
 def program(config: Config) -> str:
     """The same for configs that share their compilations."""
     settings = outcome_settings(config).items()
-    return _digest({key: v is None if NOT_COMPILED.fullmatch(key) else v for key, v in settings})
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return json_sha256(
+        {key: v is None if NOT_COMPILED.fullmatch(key) else v for key, v in settings}
+    )
 
 
 def _unpruned(metrics: Row) -> Row:

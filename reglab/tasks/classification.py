@@ -1,11 +1,13 @@
 """Classification: how labels are encoded, and how logits are scored."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy
 from jaxtyping import Array, Float, Int
 
 from reglab.tasks.base import Task
@@ -39,8 +41,8 @@ class Classification(Task):
     def decode(self, logits: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[logits.argmax(-1)]
 
-    def probabilities(self, logits: Array) -> Array:
-        return jax.nn.softmax(logits)
+    def probabilities(self, logits: Any) -> Any:
+        return (scipy.special if isinstance(logits, np.ndarray) else jax.nn).softmax(logits, -1)
 
     def default_loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Array:
         y = jnp.broadcast_to(y, logits.shape[:-1])

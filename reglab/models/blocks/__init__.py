@@ -4,14 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reglab.models.blocks.base import Block, Penalized, Projection, Prunable, prunable
+from reglab.models.blocks.base import Block, Penalized, Place, Projection
 from reglab.models.blocks.framed import Frames, Tensor
-from reglab.models.blocks.plain import Dense, Norm
+from reglab.models.blocks.images import Conv, Pool
+from reglab.models.blocks.module import Module
+from reglab.models.blocks.plain import Dense, Dropout, Norm
 from reglab.models.blocks.poisson import Gaussian, Poisson
 from reglab.models.blocks.polynomial import Polynomial
 
-AnyBlock = Annotated[
-    Dense | Norm | Tensor | Frames | Polynomial | Poisson | Gaussian, Field(discriminator="type")
-]
+Plain = Dense | Norm | Dropout | Conv | Pool | Tensor | Gaussian
+AnyBlock = Annotated[Plain | Frames | Polynomial | Poisson | Module, Field(discriminator="type")]
 
-__all__ = ["AnyBlock", "Block", "Penalized", "Projection", "Prunable", "prunable"]
+__all__ = ["AnyBlock", "Block", "Module", "Penalized", "Place", "Polynomial", "Projection"]

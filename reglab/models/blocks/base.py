@@ -1,49 +1,124 @@
-"""What the trainer asks of a block. `layer` is always bound to its variables."""
+"""What a model asks of a block. A `layer` that is called is bound to its variables."""
 
 import abc
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 
+from reglab.base.errors import UsageError
 from reglab.base.schema import Section, Size
+from reglab.models.sites import Variables
 
-TaskLoss = Callable[[Array], Array]  # from the layer's output to the loss of each example
+Shape = tuple[int, ...]  # of one example
+
+
+class Place(NamedTuple):
+    """Where a block sits, which decides what its `auto` keys mean.
+
+    Attributes:
+        follows_learning: whether a layer before it learns.
+        sample: some of the model's inputs, flattened.
+    """
+
+    follows_learning: bool
+    sample: Array
+
+
+class SiteKind(NamedTuple):
+    """A site's method, its layer's spec, and how many inputs it has for each example."""
+
+    method: str
+    spec: Any
+    size: int
 
 
 class Block(Section):
-    """A Flax layer, then an activation. Its metrics, if it has any, are named `method/...`."""
+    """A Flax layer, then an activation.
 
-    method: ClassVar[str] = ""
+    Attributes:
+        takes: what each example is to it. A "vector" is flattened, and any axes before it are
+            batch axes. An "image" has a channel axis. The other two leave an example as it is, and
+            for the model's input "any" lets the next block decide.
+        learns: whether the blocks after it see learned features.
+        unshaping: the keys that no compiled program depends on.
+    """
+
+    takes: ClassVar[Literal["vector", "image", "example", "any"]] = "vector"
+    learns: ClassVar[bool] = True
+    unshaping: ClassVar[set[str]] = {"weight", "weights"}
     type: str
     activation: Literal["identity", "relu", "gelu", "silu", "tanh", "sigmoid"] = "identity"
 
     @abc.abstractmethod
-    def build(self, inputs: int, targets: int) -> nn.Module:
-        """The layer, given the width of its input and that of the model's output."""
+    def build(self, shape: Shape, targets: int) -> nn.Module:
+        """The layer, given the shape of its input and the width of the model's output."""
 
-    def call(self, layer: nn.Module, x: Array, *, train: bool) -> Array:
-        return layer(x)
+    def resolved(self, place: Place) -> Self:
+        """This block with a value for each `auto`."""
+        return self
+
+    def view(self, shape: Shape, is_raw: bool) -> Shape:
+        """The shape in which it takes an example. `is_raw` if the data still has its own."""
+        return (math.prod(shape),) if self.takes == "vector" else shape
+
+    def output_shape(self, layer: nn.Module, shape: Shape) -> Shape:
+        if self.takes in ("vector", "any"):
+            return *shape[:-1], getattr(layer, "features", shape[-1])
+        y = jax.eval_shape(lambda: self.init(layer, jax.random.key(0), jnp.zeros((2, *shape)))[0])
+        if not hasattr(y, "shape") or y.shape[:1] != (2,) or not y.size:
+            given = jax.tree.map(np.shape, y)
+            raise ValueError(f"it must give one array with a row for each of 2 examples: {given}")
+        return y.shape[1:]
+
+    def sites(self, layer: nn.Module, shape: Shape) -> dict[str, SiteKind]:
+        """The penalty sites in the layer, each by what follows the block's name in its own."""
+        return {}
+
+    def weight_of(self, site: str, method: str) -> float | None:
+        """That of one of `sites`, or None if its penalty is off."""
+        return None
+
+    def identity(self) -> str:
+        """Equal for blocks that can share their compilations."""
+        return self.model_dump_json(exclude=self.unshaping)
+
+    def keywords(self, layer: nn.Module, train: bool) -> dict[str, Any]:
+        return {}
+
+    def init(self, layer: nn.Module, key: PRNGKeyArray, x: Array) -> tuple[Any, Any]:
+        """The layer's output in evaluation, and its variables."""
+        return layer.init_with_output(key, x, **self.keywords(layer, train=False))
 
     def activate(self, x: Array) -> Array:
         return getattr(jax.nn, self.activation)(x)
 
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        """Statistics too costly for every step, which each evaluation computes."""
+    def diagnose(self, y: Array) -> dict[str, Array]:
+        """Figures of a block that has no site, from its layer's output."""
         return {}
 
     def closing_audit(self, layer: Any, key: PRNGKeyArray) -> dict[str, Array]:
-        """Statistics of the weights that are too costly even for each evaluation."""
+        """Figures of the weights that are too costly for each evaluation."""
         return {}
 
-    def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
-        """A module and its variables that give the layer's output, for prediction alone."""
+    def for_prediction(self, layer: Any, rows: int) -> tuple[nn.Module, Variables]:
+        """A cheaper module, and its variables, for the same outputs on `rows` examples at once."""
         return layer.unbind()
+
+    @contextlib.contextmanager
+    def blamed(self, name: str) -> Iterator[None]:
+        """Names the block if its layer refuses its settings."""
+        try:
+            yield
+        except ValueError as error:
+            raise UsageError(f"{name} ({self.type}): {error}") from error
 
 
 class Projection(Block):
@@ -53,38 +128,18 @@ class Projection(Block):
 
 
 class Penalized(Block):
-    """A block whose layer has the methods `penalty` and `diagnostics`."""
+    """A block whose layer is one of `sites.LAYERS`."""
 
+    method: ClassVar[str]
     weight: NonNegativeFloat
     penalty: Any
 
-    def penalize(
-        self, layer: Any, x: Array, *, task_loss: TaskLoss, **keywords: Any
-    ) -> tuple[Array, Any]:
-        return layer.penalty(x, **keywords)
+    def sites(self, layer: nn.Module, shape: Shape) -> dict[str, SiteKind]:
+        return {"": SiteKind(self.method, layer.spec, shape[0])}
 
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        return layer.diagnostics(x, key)
+    def weight_of(self, site: str, method: str) -> float | None:
+        return None if self.penalty is None else self.weight
 
-
-class Prunable(Block):
-    """A block that can be cut down to at most `prune` terms once training ends."""
-
-    prune: PositiveInt | None = None
-
-    @abc.abstractmethod
-    def fit_pruned(self, layer: Any, train: Any, validation: Any, loss: Callable) -> dict[str, Any]:
-        """A JSON record of the smaller layer. A split is the layer's inputs and the targets."""
-
-    @abc.abstractmethod
-    def pruned_params(self, layer: Any, record: dict[str, Any]) -> Any:
-        """The layer's parameters, with zeros for what was cut."""
-
-
-def prunable(blocks: Sequence[Block]) -> dict[int, Prunable]:
-    """Those whose `prune` is set, by position."""
-    return {
-        i: block for i, block in enumerate(blocks) if isinstance(block, Prunable) and block.prune
-    }
+    def implied(self) -> dict[str, Any]:
+        """The keys that keep the layer as its `penalty` shapes it, once that is taken away."""
+        return {}

@@ -3,12 +3,11 @@
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
-from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 import frames
 from reglab.base.schema import Size, from_presets
-from reglab.models.blocks.base import Block, Penalized, Projection, TaskLoss
+from reglab.models.blocks.base import Block, Penalized, Projection, Shape
 
 
 class Factored(Block):
@@ -34,8 +33,8 @@ class Factored(Block):
 class Tensor(Factored, Projection):
     type: Literal["tensor"]
 
-    def build(self, inputs: int, targets: int) -> nn.Module:
-        return self.tensor_layer(inputs, self.features or targets)
+    def build(self, shape: Shape, targets: int) -> nn.Module:
+        return self.tensor_layer(shape[0], self.features or targets)
 
 
 class Frames(Penalized, Factored):
@@ -47,20 +46,14 @@ class Frames(Penalized, Factored):
     weight: NonNegativeFloat = 0.1
     penalty: Annotated[frames.Spec | None, from_presets(frames.PRESETS)] = frames.Spec()
 
-    def build(self, inputs: int, targets: int) -> nn.Module:
-        layer, spec = self.tensor_layer(inputs, inputs), self.penalty or frames.Spec()
+    def build(self, shape: Shape, targets: int) -> nn.Module:
+        layer, spec = self.tensor_layer(shape[0], shape[0]), self.penalty or frames.Spec()
         return frames.FrameAverage(layer, self.count, self.kind, self.clip, spec)
 
-    def call(self, layer: nn.Module, x: Array, *, train: bool) -> Array:
-        return layer(x, train=train)
+    def keywords(self, layer: nn.Module, train: bool) -> dict[str, Any]:
+        return {"train": True} if train else {}
 
-    def penalize(self, layer: Any, x: Array, **keywords: Any) -> tuple[Array, Any]:
-        return layer.penalty(x, **keywords)
-
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        return layer.diagnostics(x, key, task_loss=task_loss)
-
-    def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
-        return layer.fold()
+    def for_prediction(self, layer: Any, rows: int) -> tuple[nn.Module, Any]:
+        """A tensor train folds into N×N numbers, so only if the batch's views would hold more."""
+        is_wide = self.layer == "tt" and layer.layer.features > self.count * rows
+        return layer.unbind() if is_wide else layer.fold()

@@ -1,28 +1,27 @@
 """The blocks of `poissonrf`."""
 
+import dataclasses
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import poissonrf
 from reglab.base.schema import from_presets
-from reglab.models.blocks.base import Penalized, Projection, TaskLoss
+from reglab.models.blocks.base import Penalized, Projection, Shape
 
 
 class Gaussian(Projection):
-    method = "gaussian"
+    learns = False
     type: Literal["gaussian"]
 
-    def build(self, inputs: int, targets: int) -> nn.Module:
+    def build(self, shape: Shape, targets: int) -> nn.Module:
         return poissonrf.GaussianProjection(self.features or targets)
 
-    def diagnose(
-        self, layer: Any, x: Array, key: PRNGKeyArray, task_loss: TaskLoss
-    ) -> dict[str, Array]:
-        return {"kurtosis": poissonrf.kurtosis(layer(x))}
+    def diagnose(self, y: Array) -> dict[str, Array]:
+        return {"kurtosis": poissonrf.kurtosis(y)}
 
 
 class Poisson(Penalized, Projection):
@@ -37,14 +36,21 @@ class Poisson(Penalized, Projection):
     rates: tuple[PositiveFloat, ...] | PositiveFloat | None = None
     noise: Literal["poisson", "gaussian"] = "poisson"
     sparse: bool | None = None
+    normalize: bool | Literal["auto"] = "auto"
     weight: NonNegativeFloat = 0.0003
     penalty: Annotated[poissonrf.Spec | None, from_presets(poissonrf.PRESETS)] = poissonrf.Spec()
 
-    def build(self, inputs: int, targets: int) -> nn.Module:
+    def build(self, shape: Shape, targets: int) -> nn.Module:
         features, spec = self.features or targets, self.penalty or poissonrf.Spec()
+        if self.normalize is True and not spec.normalize:
+            raise ValueError("normalize is true here and false in its penalty; keep one")
+        spec = dataclasses.replace(spec, normalize=False) if self.normalize is False else spec
         return poissonrf.PoissonFeatures(
             self._kernel(), features, self._rates(), self.noise, self.sparse, spec
         )
+
+    def implied(self) -> dict[str, Any]:
+        return {"normalize": False} if self.penalty and not self.penalty.normalize else {}
 
     def _kernel(self) -> nn.Module:
         if self.kernel == "product":

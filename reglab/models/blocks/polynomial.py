@@ -1,7 +1,6 @@
 """The block of `bhreg`."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -11,24 +10,38 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 import bhreg
 from reglab.base.schema import from_presets
-from reglab.models.blocks.base import Penalized, Projection, Prunable
+from reglab.models.blocks.base import Penalized, Place, Projection, Shape
 
 
-class Polynomial(Penalized, Prunable, Projection):
+class Polynomial(Penalized, Projection):
     method = "bh"
+    unshaping: ClassVar[set[str]] = {"weight", "prune"}
     type: Literal["polynomial"]
     degree: PositiveInt = 8
     support: PositiveInt = 2
     lower_degrees: bool = True
     terms: PositiveInt | None = None
     terms_seed: NonNegativeInt = 0
-    normalize: bool = True
+    normalize: bool | Literal["auto", "terms"] = "auto"
+    prune: PositiveInt | None = None
     audit: PositiveInt | None = None
     weight: NonNegativeFloat = 0.001
     penalty: Annotated[bhreg.Spec | None, from_presets(bhreg.PRESETS)] = bhreg.Spec()
 
-    def build(self, inputs: int, targets: int) -> nn.Module:
-        sizes, lower = (inputs, self.degree, self.support), self.lower_degrees
+    def resolved(self, place: Place) -> Self:
+        """Dividing an example by its largest entry loses its scale, which raw inputs must keep."""
+        if self.normalize != "auto":
+            return self
+        loses_nothing = place.sample.shape[1] > 1 and np.allclose(np.abs(place.sample).max(1), 1)
+        divides = place.follows_learning or loses_nothing or self.implied()
+        return self.model_copy(update={"normalize": True if divides else "terms"})
+
+    def implied(self) -> dict[str, Any]:
+        is_specified = self.penalty and self.penalty.form == "probes"
+        return {"normalize": True} if is_specified and self.normalize == "auto" else {}
+
+    def build(self, shape: Shape, targets: int) -> nn.Module:
+        sizes, lower = (shape[0], self.degree, self.support), self.lower_degrees
         if self.terms is None:
             basis = bhreg.full_basis(*sizes, lower_degrees=lower)
         else:
@@ -36,7 +49,11 @@ class Polynomial(Penalized, Prunable, Projection):
                 *sizes, self.terms, lower_degrees=lower, seed=self.terms_seed
             )
         spec = self.penalty or bhreg.Spec()
-        return bhreg.Polynomial(basis, self.features or targets, self.normalize, spec)
+        normalize: Any = self.normalize
+        layer = bhreg.Polynomial(basis, self.features or targets, normalize, spec)
+        # From 0 a table's fit does not depend on its columns' signs. Hidden outputs must differ.
+        is_blank = normalize == "terms" and not self.features and self.activation == "identity"
+        return layer.clone(coeffs_init=nn.initializers.zeros) if is_blank else layer
 
     def closing_audit(self, layer: Any, key: PRNGKeyArray) -> dict[str, Array]:
         if self.audit is None:
@@ -50,29 +67,14 @@ class Polynomial(Penalized, Prunable, Projection):
             "sup_upper": upper.mean(),
         }
 
-    def freeze(self, layer: Any) -> tuple[nn.Module, Any]:
+    def for_prediction(self, layer: Any, rows: int) -> tuple[nn.Module, Any]:
         """A pruned layer evaluates only the terms that it kept."""
-        kept = np.flatnonzero(np.any(layer.coeffs, axis=1))
+        (module, variables), kept = layer.unbind(), np.flatnonzero(np.any(layer.coeffs, axis=1))
         if len(kept) in (0, len(layer.basis)):
-            return layer.unbind()
-        basis = layer.basis.subset(kept)
-        coeffs = layer.coeffs[kept] * bhreg.output_scale(layer.basis) / bhreg.output_scale(basis)
-        return layer.unbind()[0].clone(basis=basis), {"params": {"coeffs": coeffs}}
-
-    def fit_pruned(self, layer: Any, train: Any, validation: Any, loss: Callable) -> dict[str, Any]:
-        splits = [(bhreg.normalize(x) if self.normalize else x, y) for x, y in (train, validation)]
-        coeffs = bhreg.output_scale(layer.basis) * layer.coeffs
-        pruned = bhreg.prune(coeffs, layer.basis, *splits, max_terms=self.prune or 1, loss=loss)
-        return {
-            "formulas": [
-                bhreg.formula(column, pruned.basis) for column in np.transpose(pruned.coeffs)
-            ],
-            "terms": pruned.terms.tolist(),
-            "coeffs": pruned.coeffs.tolist(),
-            "validation_losses": pruned.validation_losses,
-        }
-
-    def pruned_params(self, layer: Any, record: dict[str, Any]) -> Any:
-        coeffs = np.zeros_like(layer.coeffs)
-        coeffs[record["terms"]] = record["coeffs"]
-        return {"coeffs": coeffs / bhreg.output_scale(layer.basis)}
+            return module, variables
+        coeffs, module = layer.coeffs[kept], module.clone(basis=layer.basis.subset(kept))
+        if self.normalize != "terms":
+            coeffs *= bhreg.output_scale(layer.basis) / bhreg.output_scale(module.basis)
+            return module, {"params": {"coeffs": coeffs}}
+        constants = {**variables["constants"], "scales": layer.scales()[kept]}
+        return module, {"params": {"coeffs": coeffs}, "constants": constants}

@@ -1,0 +1,136 @@
+"""Imports what a config names as `FILE.py:NAME` or `package.module:NAME`."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
+
+from reglab.base.errors import RunError, UsageError, suggest
+
+SHIPPED = ("reglab.models.cnn:ResNet",)  # as safe to import as reglab itself
+
+
+class Code(NamedTuple):
+    """A module, with the contents of its file and of those that it imported from beside it."""
+
+    module: types.ModuleType
+    files: dict[Path, bytes]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"\0".join(self.files.values())).hexdigest()[:12]
+
+
+_loaded: dict[str, Code] = {}
+
+
+def file_of(source: str) -> Path | None:
+    """The file that a source names, unless it names a package."""
+    where = source.rpartition(":")[0]
+    return Path(where) if where.endswith(".py") else None
+
+
+def name_of(source: str) -> str:
+    return source.rpartition(":")[2]
+
+
+def _check(source: str) -> str:
+    where, _, name = source.rpartition(":")
+    if not name.isidentifier() or not where:
+        raise ValueError(f"write FILE.py:NAME or package.module:NAME, not {source!r}")
+    return f"{Path(os.path.expanduser(where)).resolve()}:{name}" if file_of(source) else source  # noqa: PTH111
+
+
+Source = Annotated[str, pydantic.AfterValidator(_check)]
+
+
+def find(source: str) -> Any:
+    """The class or function that `source` names."""
+    module, name = load(source).module, name_of(source)
+    if not callable(value := getattr(module, name, None)):
+        own = [
+            n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise UsageError(f"{module.__file__} defines no {name!r}; {suggest(name, own)}")
+    return value
+
+
+def load(source: str) -> Code:
+    """Imports a file once, and again if it changes, so that runs share their compilations."""
+    where, path = source.rpartition(":")[0], file_of(source)
+    if path and not path.is_file():
+        raise UsageError(f"there is no file {path}")
+    code = _loaded.get(where)
+    if not code or (path and any(_read(file) != text for file, text in code.files.items())):
+        with blaming(where):
+            code = _loaded[where] = _run_file(path) if path else _import(where)
+    return code
+
+
+@contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Reports any failure as a mistake in `what`, at the last line of the user's that it passed."""
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:
+        folders = {Path(file).parent for file in [*_loaded, what] if file.endswith(".py")}
+        files = {file for code in _loaded.values() for file in code.files}
+        lines = [
+            f'\n  File "{frame.filename}", line {frame.lineno}\n    {frame.line}'
+            for frame in traceback.extract_tb((error.__cause__ or error).__traceback__)
+            + traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename) in files
+            or (Path(frame.filename).parent in folders and "train.py" not in frame.filename)
+        ]
+        place = (
+            f" ({error.filename}, line {error.lineno})" if isinstance(error, SyntaxError) else ""
+        )
+        cause = f"{type(error).__name__}: {getattr(error, 'msg', error)}{place}"
+        raise UsageError(f"{what}: {cause}{''.join(lines[-1:])}") from error
+
+
+def _import(name: str) -> Code:
+    module = importlib.import_module(name)
+    return Code(module, {(file := Path(str(module.__file__))): _read(file)})
+
+
+def _run_file(path: Path) -> Code:
+    """Its neighbours are imported anew too, since another run's may have the same names."""
+    module = types.ModuleType(f"{path.stem}_{len(_loaded)}")
+    module.__file__, text, before = str(path), path.read_bytes(), set(sys.modules)
+    sys.modules[module.__name__] = module  # dataclasses look for it there
+    sys.path.insert(0, str(path.parent))
+    writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    importlib.invalidate_caches()
+    try:
+        exec(compile(text, path, "exec"), vars(module))
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = writes
+        neighbours = [
+            Path(str(sys.modules.pop(name).__file__))
+            for name in sorted(set(sys.modules) - before)
+            if _is_beside(name, path.parent)
+        ]
+    return Code(module, {path: text} | {file: _read(file) for file in neighbours})
+
+
+def _is_beside(name: str, folder: Path) -> bool:
+    stem = folder.joinpath(*name.split("."))
+    is_ours = name.split(".")[0] in ("reglab", "bhreg", "frames", "poissonrf")
+    file = getattr(sys.modules[name], "__file__", None)
+    return not is_ours and file in (f"{stem}.py", str(stem / "__init__.py"))
+
+
+def _read(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""

@@ -1,0 +1,165 @@
+"""Finds the three methods' layers in any Flax module, and carries values to and from them.
+
+A site is one call of such a layer. It is named by the layer's path, with `#2` for a second call.
+Values travel in a collection of variables, so `nn.scan` and `nn.vmap` stack them as they do the
+layer's own, and `nn.remat` lets them through.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.core import scope
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+import bhreg
+import frames
+import poissonrf
+
+LAYERS = {
+    "bh": bhreg.Polynomial,
+    "frames": frames.FrameAverage,
+    "poisson": poissonrf.PoissonFeatures,
+}
+# A transform drops each collection that it was not told of, and every one is told of the second.
+CARRIERS = ("penalties", "params")
+GIVEN, FOUND = "<given>", "<found>"
+ADVICE = 'add "penalties": 0 to the variable_axes of the nn.scan or nn.vmap around it'
+Variables = dict[str, Any]
+
+
+class Site(NamedTuple):
+    """One call of a layer, which is bound to its variables."""
+
+    name: str
+    method: str
+    layer: Any
+    inputs: Array
+    outputs: Array
+
+
+class Visit(NamedTuple):
+    """A module's outputs, its `mutable` collections, and what was found at each site."""
+
+    outputs: Any
+    updates: Variables
+    found: dict[str, Any]
+
+
+# From a site and the value given to it, to the layer's outputs and a value to bring back.
+Action = Callable[[Site, Any], tuple[Array, Any]]
+
+
+def method_of(context: Any) -> str | None:
+    """The method whose layer an intercepted call enters. A subclass's own call comes before it."""
+    for method, layer in LAYERS.items():
+        if context.orig_method.func.__qualname__ == f"{layer.__name__}.__call__":
+            return method if isinstance(context.module, layer) else None
+    return None
+
+
+def path_of(site: str) -> str:
+    return site.partition("#")[0]
+
+
+def visit(
+    apply: Callable,
+    variables: Variables,
+    action: Action,
+    given: Mapping[str, Any],
+    mutable: Any = False,
+) -> Visit:
+    """Calls `apply(variables, mutable=...)`, and `action` at each site with `given[site]`."""
+    for carrier in CARRIERS:
+        visitor = _Visitor(action, carrier)
+        entries = {_slot(GIVEN, site): (value,) for site, value in given.items()}
+        own = flatten_dict(dict(variables.get(carrier, {})), keep_empty_nodes=True)
+        try:
+            with nn.intercept_methods(visitor):
+                outputs, updates = apply(
+                    {**variables, carrier: unflatten_dict(own | entries)},
+                    mutable=scope.union_filters(mutable, carrier),
+                )
+        except ValueError as error:
+            # What Flax and JAX say of a value that varies, in a collection that may not.
+            if any(words in str(error) for words in ("data dependency", "out_axes")):
+                raise _out_of_reach(visitor.seen[-1:]) from error
+            raise
+        carried = flatten_dict(dict(updates[carrier]))
+        missed = [site for site in visitor.seen if _slot(FOUND, site) not in carried]
+        if not missed:
+            found = {_site(slot): carried[slot][0] for slot in carried if FOUND in slot[-1]}
+            return Visit(outputs, {k: v for k, v in updates.items() if k != carrier}, found)
+    raise _out_of_reach(missed)
+
+
+def output_gradients(
+    run: Callable[[Action, Mapping[str, Any]], Visit],
+    loss: Callable[[Any], Array],
+    wanted: Callable[[Site], bool],
+) -> dict[str, Array]:
+    """The gradient of the summed loss at each wanted site's outputs. It can be differentiated."""
+
+    def outputs(site: Site, _: None) -> tuple[Array, Array | None]:
+        return site.outputs, site.outputs if wanted(site) else None
+
+    def nudge(site: Site, change: Array | None) -> tuple[Array, None]:
+        return site.outputs if change is None else site.outputs + change, None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: run(outputs, {}).found))
+    return jax.grad(lambda changes: loss(run(nudge, changes).outputs).sum())(zeros)
+
+
+def visitor_of(module: nn.Module, variables: Variables, *args: Any, **keywords: Any) -> Callable:
+    """`visit` for one call of a module, left to take an action and the values given."""
+    mutable = keywords.pop("mutable", False)
+
+    def apply(variables: Variables, mutable: Any) -> Any:
+        return module.apply(variables, *args, mutable=mutable, **keywords)
+
+    return functools.partial(visit, apply, variables, mutable=mutable)
+
+
+@dataclasses.dataclass
+class _Visitor:
+    action: Action
+    carrier: str
+    seen: list[str] = dataclasses.field(default_factory=list)
+    is_acting: bool = False  # an action may call layers too, and those are no sites
+
+    def __call__(self, call: Callable, args: Any, keywords: Any, context: Any) -> Any:
+        outputs, layer = call(*args, **keywords), context.module
+        if self.is_acting or not (method := method_of(context)):
+            return outputs
+        # Counted in the variables, since a transform may trace one call several times.
+        names = ("/".join(layer.path) + f"#{n}" * (n > 1) for n in itertools.count(1))
+        name = next(n for n in names if not layer.has_variable(self.carrier, _slot(FOUND, n)[-1]))
+        self.seen.append(name)
+        if not layer.is_mutable_collection(self.carrier):
+            return outputs
+        inputs = args[0] if args else keywords.get("x", keywords.get("h"))
+        (given,) = layer.get_variable(self.carrier, _slot(GIVEN, name)[-1], (None,))
+        self.is_acting = True
+        outputs, found = self.action(Site(name, method, layer, inputs, outputs), given)
+        self.is_acting = False
+        layer.put_variable(self.carrier, _slot(FOUND, name)[-1], (found,))
+        return outputs
+
+
+def _slot(kind: str, site: str) -> tuple[str, ...]:
+    path = path_of(site)
+    return *filter(None, path.split("/")), kind + site.removeprefix(path)
+
+
+def _site(slot: tuple[str, ...]) -> str:
+    return "/".join(slot[:-1]) + slot[-1].removeprefix(FOUND)
+
+
+def _out_of_reach(sites: list[str]) -> ValueError:
+    return ValueError(f"the penalty of {', '.join(sites)} cannot leave its transform; {ADVICE}")

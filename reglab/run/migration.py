@@ -1,0 +1,47 @@
+"""Reads a checkpoint of format 2 as one of format 3. Its files stay as they are."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from reglab.base.errors import UsageError
+
+Arrays = dict[str, np.ndarray]
+
+
+def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    """The record keeps its `format`."""
+    if record["format"] == 3:
+        return arrays, record
+    if record["format"] != 2:
+        raise UsageError(f"checkpoint format {record['format']} was never released")
+    config = record["config"]
+    # Spelled out as format 2 resolved them, since `auto` has changed its meaning.
+    data = config["data"] | {
+        "task": "classification" if "labels" in record["task"] else "regression"
+    }
+    mean, std = arrays["scaling:mean"], arrays["scaling:std"]
+    if (
+        data["standardize"] == "auto"
+        and len(mean) > 1
+        and mean[0]
+        and not np.ptp([mean, std], 1).any()
+    ):
+        data["standardize"] = "global"
+    optimizer = config["optimizer"]
+    if optimizer["horizon"] == config["steps"]:  # where the user had set none
+        optimizer = optimizer | {"horizon": None}
+    config = config | {"data": data, "optimizer": optimizer}
+    return _rename(arrays), record | {"config": config, "best": None, "code": {}}
+
+
+def _rename(arrays: Arrays) -> Arrays:
+    """A block was known by its position in three lists, and is now a submodule `model.N`."""
+    prefix = "state:variables:params:"
+    params = [key.removeprefix(prefix) for key in arrays if key.startswith(prefix)]
+    places = rf"^(state:variables:\w+:)(?=\d)|^(state:optimizer:.*:)(?=(?:{'|'.join(params)})$)"
+    return {
+        re.sub(places, r"\1\2model.", key).replace("variables:penalty_states", "penalties"): array
+        for key, array in arrays.items()
+    }
