@@ -73,6 +73,11 @@ class Basis:
         _check_distinct("terms", factors)
         return _basis(self.n, self.degree, self.support, factors)
 
+    def without_blocks(self) -> "Basis":
+        """The same terms, all gathered. That suits a few: bases of one length compile once."""
+        cells = np.arange(len(self), dtype=np.int32)
+        return dataclasses.replace(self, stacks=(), scattered=self.factors, cells=cells)
+
 
 def full_basis(n: int, degree: int, support: int, *, lower_degrees: bool = False) -> Basis:
     """All monomials of exactly `degree` in at most `support` of `n` variables.

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,6 @@ MAX_PRODUCTS = {"cpu": 2**22, "other": 2**26}
 GATHERED = 2**16  # products of scattered terms at once, so that they stay in the cache
 
 
-@jax.jit
 def evaluate(
     coeffs: Inexact[ArrayLike, "terms *outputs"], h: Inexact[ArrayLike, "*batch n"], basis: Basis
 ) -> Inexact[Array, "..."]:
@@ -32,6 +32,14 @@ def evaluate(
     Returns:
         `[*batch]`, or `[*batch, outputs]`.
     """
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in (h, basis.factors))
+    if isinstance(coeffs, np.ndarray) and not is_traced and is_extreme(coeffs):
+        coeffs, h = _balance(coeffs, np.asarray(h), basis)
+    return _evaluate(_unwrapped(coeffs), _unwrapped(h), basis)
+
+
+@jax.jit
+def _evaluate(coeffs: Array, h: Array, basis: Basis) -> Array:
     coeffs, h = as_coeffs(coeffs, basis), as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
     *matrices, rest = block_matrices(coeffs.reshape(len(basis), -1), basis)
@@ -61,11 +69,22 @@ def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> lis
     return [part.reshape(*shape, outputs) for part, shape in parts]
 
 
-@jax.jit
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
+    return _monomials(_unwrapped(h), basis)
+
+
+@jax.jit
+def _monomials(h: Array, basis: Basis) -> Array:
     table = jnp.concatenate(_powers(as_points(h, basis).T, basis.degree))
     return _products(table, basis.factors).T
+
+
+@jax.jit
+def monomial_means(h: Float[Array, "batch n"], basis: Basis) -> Float[Array, " terms"]:
+    """`monomials(h, basis).mean(0)` without the matrix: P is linear in c, so it is a gradient."""
+    blank = jnp.full(len(basis), jnp.zeros_like(h.sum()))  # to vary as h does under `shard_map`
+    return jax.grad(lambda coeffs: evaluate(coeffs, h, basis).mean())(blank)
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -85,21 +104,23 @@ def largest(x: Array, axis: int) -> Array:
 
 
 def widen(x: ArrayLike) -> Array:
-    """In at least float32. NumPy converts its own integers, since JAX would wrap large ones."""
-    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
-        x = x.astype(float)
-    x = jnp.asarray(x)
+    """In at least float32."""
+    x = jnp.asarray(_unwrapped(x))
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def as_coeffs(coeffs: ArrayLike, basis: Basis) -> Array:
     """Checks `coeffs` against the basis, and widens them: bfloat16 phases are too coarse."""
     coeffs = widen(coeffs)
-    if coeffs.ndim not in (1, 2) or len(coeffs) != len(basis):
-        raise ValueError(
-            f"coeffs must have shape [{len(basis)}] or [{len(basis)}, outputs], got {coeffs.shape}"
-        )
+    check_coeffs(coeffs, basis)
     return coeffs
+
+
+def check_coeffs(coeffs: ArrayLike, basis: Basis) -> None:
+    if len(shape := np.shape(coeffs)) not in (1, 2) or shape[0] != len(basis):
+        raise ValueError(
+            f"coeffs must have shape [{len(basis)}] or [{len(basis)}, outputs], got {shape}"
+        )
 
 
 def as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
@@ -107,6 +128,24 @@ def as_points(h: ArrayLike, basis: Basis) -> Inexact[Array, "*batch n"]:
     if h.shape[-1:] != (basis.n,):
         raise ValueError(f"h must have shape [..., {basis.n}], got {h.shape}")
     return h
+
+
+def _unwrapped(x: Any) -> Any:
+    """NumPy's 64-bit integers as floats, since JAX would wrap them to 32 bits."""
+    return x.astype(float) if isinstance(x, np.ndarray) and x.dtype in (np.int64, np.uint64) else x
+
+
+def is_extreme(coeffs: np.ndarray) -> bool:
+    """Whether a coefficient, or the monomial that it offsets, may be out of float32's range."""
+    return bool(np.any(np.abs(np.frexp(np.abs(coeffs).astype(float))[1]) > 64))
+
+
+def _balance(coeffs: np.ndarray, h: np.ndarray, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
+    """Moves a power of two from each variable into the coefficients, which changes no digit."""
+    check_coeffs(coeffs, basis)
+    _, shifts = np.frexp(np.abs(h + 0.0).reshape(-1, basis.n).max(0, initial=0))
+    powers, variables = np.divmod(np.asarray(basis.factors), basis.n)
+    return (coeffs.T * 2.0 ** (powers * shifts[variables]).sum(1)).T, h * 2.0**-shifts
 
 
 def _powers(points: Array, degree: int) -> list[Array]:

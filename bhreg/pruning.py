@@ -1,37 +1,39 @@
-"""Keeps a polynomial's largest terms and refits them."""
+"""Cuts a trained polynomial down to the few terms that its data needs, and refits them."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs, monomials
+from bhreg.polynomial import check_coeffs, evaluate, is_extreme, monomial_means
+from bhreg.refit import Fit, Loss, Objective, Sample, SquaredError, near_best, refit
+from bhreg.selection import best_subsets
 
 Split = tuple[Float[ArrayLike, "examples n"], Any]  # points h, and their targets
-Loss = Callable[[Array, Any], Array]
 SQUARED_ERROR = Partial(optax.squared_error)
+LEAST_POOL = 64  # candidates; twice `max_terms` if that is more
+MARGIN = 1.25  # standard errors on train. Noise alone passes it about once in a hundred.
+ROUNDING = 1e-13  # of the target's variance: what float32 cannot resolve is not worth a term
 
 
 class Pruned(NamedTuple):
     """A smaller polynomial.
 
     Attributes:
-        coeffs: the refitted coefficients.
-        basis: the terms kept, in the order of their size before the refit.
+        coeffs: the refitted coefficients. They are NumPy float64 if too extreme for float32.
+        basis: the terms kept, largest contribution first.
         terms: their positions in the old basis.
-        validation_losses: the loss for each number of terms tried.
+        validation_losses: the loss for each number of terms tried. For the number kept, it is the
+            loss of this polynomial as `evaluate` computes it.
     """
 
-    coeffs: Float[Array, "kept *outputs"]
+    coeffs: Float[Array | np.ndarray, "kept *outputs"]
     basis: Basis
     terms: Int[np.ndarray, " kept"]
     validation_losses: dict[int, float]
@@ -47,101 +49,157 @@ def prune(
     loss: Loss = SQUARED_ERROR,
     iterations: int = 50,
 ) -> Pruned:
-    """Refits the k largest terms on `train`, for many k, and chooses k on `validation`.
+    """Refits a set of terms of each size on `train`, and chooses the size on `validation`.
 
-    It takes the smallest k within one standard error of the best. A refit runs L-BFGS from the
-    given coefficients and keeps its last iterate within one standard error of its best, which stops
-    a separable classifier from diverging. The result's shape depends on the data, so this function
-    does not work under `jit`.
+    The candidates are the constant, and the max(2·`max_terms`, 64) terms of largest contribution,
+    which is |c| times the term's spread. A search among them proposes each set. The smallest set
+    within one standard error of the best wins, and then loses its constant if it does as well
+    without. The result's shape depends on the data, so this function does not work under `jit`.
 
     Args:
-        coeffs: c. With several outputs, a term's size is the norm of its row.
+        coeffs: c. With several outputs, |c| is the norm of a term's row.
         basis: the monomials.
         train: points, not normalised here, and their targets.
         validation: the same, held out.
-        max_terms: the largest k. Every k up to 16 is tried, then steps of a fifth.
-        loss: maps the polynomial's values and the targets to losses, which are averaged.
+        max_terms: the most to keep, the constant included. Every size up to 16 is tried, then steps
+            of a fifth.
+        loss: maps the polynomial's values and the targets to each example's loss or losses.
             A `jax.tree_util.Partial` is compiled once, and any other function on every call.
-        iterations: of L-BFGS. The squared error needs only a few.
+        iterations: of L-BFGS in each refit. The default loss needs none.
     """
-    coeffs = as_coeffs(coeffs, basis)
     if max_terms < 1:
         raise ValueError(f"max_terms must be at least 1, got {max_terms}")
-    for name, (h, _) in {"train": train, "validation": validation}.items():
-        if np.ndim(h) != 2 or np.shape(h)[1] != basis.n or not np.size(h):
-            raise ValueError(
-                f"{name} needs points of shape [examples, {basis.n}], got {np.shape(h)}"
-            )
-    sizes = np.linalg.norm(np.asarray(coeffs, np.float64).reshape(len(basis), -1), axis=1)
-    terms = np.argsort(-sizes, kind="stable")[:max_terms]
-    # Without its blocks, whose shapes would compile `monomials` anew for each set of terms.
-    largest = dataclasses.replace(basis.subset(terms), stacks=(), scattered=np.zeros(0, int))
-    triangle, designs = _whiten([monomials(h, largest) for h, _ in (train, validation)])
-    splits = (designs[0], train[1]), (designs[1], validation[1])
+    check_coeffs(coeffs, basis)
+    dtype, outputs = jnp.result_type(np.asarray(coeffs), jnp.float32), np.shape(coeffs)[1:]
+    trained = _finite("coeffs", coeffs).reshape(len(basis), -1)
+    h, held_out = _points("train", train, basis), _points("validation", validation, basis)
+
+    # From here on each variable is in units of its largest value, so that no power overflows.
+    units = np.where(h.any(0), np.abs(h).max(0), 1)
+    term_units, spreads = _design(units[None], basis.factors)[0], _spreads(h / units, basis)
+    trained = trained * term_units[:, None]
+    ranked = np.argsort(-spreads * np.linalg.norm(trained, axis=1), kind="stable")
+    constant = np.flatnonzero(basis.degrees() == 0)
+    ranked = ranked[~np.isin(ranked, constant)][: max(2 * max_terms, LEAST_POOL)]
+    pool = np.concatenate([np.sort(ranked), constant])  # so that ties go to the earlier term
+    ranking = np.searchsorted(np.sort(ranked), ranked).tolist()
 
     # Wrapped anew, because a function's last compilation may hold stale values of its globals.
     loss = loss if isinstance(loss, Partial) else Partial(functools.partial(loss))
-    tried, kept = _sizes_to_try(len(terms)), np.asarray(coeffs)[terms]
-    refits = [_refit(loss, iterations, triangle[:, :k] @ kept[:k], k, *splits) for k in tried]
-    fits, losses = map(np.stack, zip(*refits, strict=True))
-    choice = int(_near_best(losses).argmax())
-    k = tried[choice]
-    fitted = jnp.asarray(
-        scipy.linalg.solve_triangular(triangle[:k, :k], fits[choice][:k]), coeffs.dtype
+    samples = []
+    for points, targets in (h, train[1]), (held_out, validation[1]):
+        shape = (len(points), *outputs)
+        exact = loss is SQUARED_ERROR
+        losses = SquaredError(targets, shape) if exact else Objective(loss, targets, shape, dtype)
+        samples.append(Sample(_design(points / units, np.asarray(basis.factors)[pool]), losses))
+    fit, means = _select(trained[pool], ranking, max_terms, iterations, *samples)
+
+    contributions = samples[0].design.std(0) * np.linalg.norm(fit.coeffs, axis=1)
+    kept = sorted(fit.columns, key=lambda column: -contributions[column])
+    terms, small = pool[kept], basis.subset(pool[kept]).without_blocks()
+    result = (fit.coeffs[kept] / term_units[terms, None]).reshape(len(terms), *outputs)
+    result = result if is_extreme(result) else jnp.asarray(result, dtype)
+    values = np.asarray(evaluate(result, validation[0], small), float).reshape(len(held_out), -1)
+    means[len(terms)] = float(samples[1].losses(values).mean())
+    return Pruned(result, small, terms, dict(sorted(means.items())))
+
+
+def _select(
+    trained: np.ndarray,
+    ranking: list[int],
+    most: int,
+    iterations: int,
+    train: Sample,
+    validation: Sample,
+) -> tuple[Fit, dict[int, float]]:
+    """The fit to keep, and each size's loss. The constant is the last column, and has no rank."""
+    fit = functools.partial(refit, train=train, validation=validation, iterations=iterations)
+    everything = list(range(len(trained)))
+    others, constant = everything[: len(ranking)], everything[len(ranking) :]
+    # Whatever the loss, the search is for the sets that come closest to its fit by every column.
+    whole = fit(everything, train.design @ trained)
+    values = train.design @ whole.coeffs
+    found = best_subsets(
+        train.design[:, others], values, most, intercept=bool(constant), exact=ROUNDING
     )
-    means = dict(zip(tried, np.mean(losses, 1).tolist(), strict=True))
-    return Pruned(fitted, basis.subset(terms[:k]), terms[:k], means)
+    blank = fit(constant, values)
+    slack = ROUNDING * np.nan_to_num(abs(np.mean(blank.train - whole.train)), posinf=0)
+
+    fits = [blank] if constant else []
+    for size in _sizes_to_try(len(found) - 1):
+        searched = fit(found[size] + constant, values)
+        is_new = set(found[size]) != set(ranking[:size])
+        largest = fit(ranking[:size] + constant, values) if is_new else searched
+        # The search also fits noise, so it overrules the training only where it is clearly better.
+        fits.append(largest if _will_do(largest, searched, slack) else searched)
+    fits = fits or [fit(ranking[:1], values)]
+
+    allowed, choice = [each for each in fits if len(each.columns) <= most], _choose(fits, slack)
+    kept = choice if len(choice.columns) <= most else _choose(allowed, slack)
+    if constant and choice is not blank:
+        bare = fit(choice.columns[:-1], values)
+        is_close = 0 in near_best([bare.validation, kept.validation], slack=slack)
+        kept = bare if is_close or _will_do(bare, kept, slack) else kept
+    if not np.isfinite(kept.validation).all():
+        raise ValueError("the loss on validation is NaN or infinite for every set of terms")
+    return kept, {len(each.columns): float(each.validation.mean()) for each in allowed}
 
 
-def _whiten(designs: list[Array]) -> tuple[np.ndarray, list[Array]]:
-    """A triangular change of basis that makes the first design's columns orthonormal.
+def _choose(fits: list[Fit], slack: float) -> Fit:
+    """The smallest fit within one standard error of the best on `validation`.
 
-    Monomials are nearly collinear, which would stall a refit. The first k columns keep their span,
-    so every k shares these designs and one compilation.
+    Noise alone takes a term past that test about one time in six. So the choice moves down, within
+    two standard errors, for as long as `train` does not miss the terms either.
     """
-    wide = [np.asarray(design, np.float64) for design in designs]
-    gram = wide[0].T @ wide[0] / len(wide[0])
-    triangle = scipy.linalg.cholesky(gram + np.diag(1e-10 * gram.diagonal() + 1e-20))
-    return triangle, [
-        jnp.asarray(scipy.linalg.solve_triangular(triangle, d.T, trans="T").T) for d in wide
-    ]
+    losses = [each.validation for each in fits]
+    least = near_best(losses, 1, slack)[0]
+    while least and _will_do(fits[least - 1], fits[least], slack):
+        least -= 1
+    return fits[min(size for size in near_best(losses, 2, slack) if size >= least)]
 
 
-@jax.jit
-def _near_best(losses: Float[Array, "candidates examples"]) -> Bool[Array, " candidates"]:
-    """Which candidates are within one standard error of the best, paired example by example."""
-    gaps = losses - losses[jnp.nanargmin(losses.mean(1))][None]
-    return gaps.mean(1) <= gaps.std(1) / losses.shape[1] ** 0.5
+def _will_do(fit: Fit, rival: Fit, slack: float) -> bool:
+    """Whether `fit` is not clearly worse on `train`."""
+    return 0 in near_best([fit.train, rival.train], MARGIN, slack)
 
 
 def _sizes_to_try(most: int) -> list[int]:
-    sizes = [1]
+    sizes = [0]
     while (k := sizes[-1]) < most:
-        sizes.append(min(k + 1 if k < 16 else k + k // 5, most))
-    return sizes
+        # With the constant in, `most` others are one too many, so the size before is tried too.
+        sizes.append(k + 1 if k < 16 or k == most - 1 else min(k + k // 5, most - 1))
+    return sizes[1:]
 
 
-@functools.partial(jax.jit, static_argnames="iterations")
-def _refit(
-    loss: Loss, iterations: int, start: Array, k: Array, train: Split, validation: Split
-) -> tuple[Array, Array]:
-    def losses(split: Split, weights: Array) -> Float[Array, " examples"]:
-        design = jnp.where(jnp.arange(len(weights))[None] < k, split[0], 0)
-        values = loss(jnp.matmul(design, weights, precision="highest"), split[1])
-        return values.reshape(len(design), -1).mean(1)
+def _spreads(points: np.ndarray, basis: Basis) -> Float[np.ndarray, " terms"]:
+    """Standard deviations, or root mean squares if no constant can take up the terms' means."""
+    with jax.enable_x64():
+        means, squares = (np.asarray(monomial_means(x, basis)) for x in (points, points**2))
+    return np.sqrt(np.maximum(squares - means**2 * (0 in basis.degrees()), 0))
 
-    def objective(weights: Array) -> Array:
-        return losses(train, weights).mean()
 
-    def iterate(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
-        weights, state = carry
-        value, grad = optax.value_and_grad_from_state(objective)(weights, state=state)
-        step, state = solver.update(
-            grad, state, weights, value=value, grad=grad, value_fn=objective
-        )
-        return (weights + step, state), (weights, losses(validation, weights))
+def _design(points: np.ndarray, factors: ArrayLike) -> Float[np.ndarray, "examples terms"]:
+    """`monomials`, in float64 and with nothing to compile."""
+    powers, variables = np.divmod(np.asarray(factors), points.shape[1])
+    return np.prod(points[:, variables] ** powers, -1)
 
-    solver = optax.lbfgs()
-    _, (path, held_out) = jax.lax.scan(iterate, (start, solver.init(start)), length=iterations)
-    last = iterations - 1 - _near_best(held_out)[::-1].argmax()
-    return path[last], held_out[last]
+
+def _points(name: str, split: Split, basis: Basis) -> Float[np.ndarray, "examples n"]:
+    h = _finite(f"the points of {name}", split[0])
+    if h.ndim != 2 or h.shape[1] != basis.n or not h.size:
+        raise ValueError(f"{name} needs points of shape [examples, {basis.n}], got {h.shape}")
+    for targets in jax.tree.leaves(split[1], is_leaf=lambda x: isinstance(x, list)):
+        shape = _finite(f"the targets of {name}", targets).shape
+        if shape[:1] not in [(), (len(h),)]:
+            raise ValueError(f"{name} has {len(h)} points, but targets of shape {shape}")
+    return h
+
+
+def _finite(name: str, x: ArrayLike) -> np.ndarray:
+    if np.iscomplexobj(x):
+        raise ValueError(f"{name} must be real")
+    x = np.asarray(x, float)
+    if not np.isfinite(x).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]
+        raise ValueError(f"{name} must be finite, but row {row} holds NaN or infinity")
+    return x

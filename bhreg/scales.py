@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bhreg.basis import Basis
-from bhreg.polynomial import evaluate
+from bhreg.polynomial import monomial_means
 
 GAIN = 64.0  # so that Adam's short steps reach a standardised target, even at a rate of 0.001
 MOST_DAMPING = 1e6  # d! itself would overflow
@@ -30,11 +30,7 @@ def measure(h: Float[Array, "batch n"], basis: Basis) -> dict[str, Array]:
     """
     h = jax.lax.stop_gradient(h)
     inputs = _or_one(jnp.abs(h).max(0, initial=0))
-    squares = (h / inputs[None]) ** 2
-    # P is linear in c, so this gradient sums each monomial without a design matrix.
-    blank = jnp.zeros(len(basis), h.dtype) + jnp.zeros_like(inputs[0])  # varies as h does
-    sums = jax.grad(lambda c: evaluate(c, squares, basis).sum())(blank)
-    sizes = jnp.sqrt(_or_one(sums / len(h)))
+    sizes = jnp.sqrt(_or_one(monomial_means((h / inputs[None]) ** 2, basis)))
     return {"input_scales": inputs, "scales": _gains(basis).astype(h.dtype) / sizes}
 
 

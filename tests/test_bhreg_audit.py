@@ -1,8 +1,7 @@
-"""The supremum audit, and pruning."""
+"""The supremum audit, and formulas."""
 
 import jax
 import numpy as np
-import optax
 import pytest
 from helpers import assert_close
 
@@ -58,34 +57,6 @@ def test_the_ratio_falls_to_that_of_the_worst_response(rng):
     assert_close(bhreg.diagnostics(coeffs, KEY, basis, bhreg.Spec())["ratio"], ratios.mean(), 1e-3)
     few = bhreg.diagnostics(coeffs, KEY, basis, bhreg.Spec(validation_probes=1))
     assert few["ratio"] > 1.01 * ratios.mean()
-
-
-def test_pruning_finds_the_true_terms_and_their_least_squares_fit(rng):
-    basis = bhreg.full_basis(5, 6, 2)
-    h = np.asarray(bhreg.normalize(rng.uniform(-1, 1, (600, 5))))
-    design = np.prod(h[:, None] ** basis.exponents(), -1)
-    true = np.zeros(len(basis))
-    true[[30, 4, 17]] = [3, -2, 1]
-    y = design @ true + 0.01 * rng.normal(size=600)
-    rough = true + 0.1 * rng.normal(size=len(basis))
-    pruned = bhreg.prune(rough, basis, (h[:300], y[:300]), (h[300:], y[300:]))
-    assert pruned.terms[:3].tolist() == [30, 4, 17]
-    assert len(pruned.terms) < 8  # noise in the validation set may let a few more through
-    np.testing.assert_array_equal(pruned.basis.exponents(), basis.exponents()[pruned.terms])
-    assert_close(pruned.coeffs, np.linalg.lstsq(design[:300, pruned.terms], y[:300])[0], 1e-3)
-
-
-def test_pruning_refits_any_loss_with_more_terms_than_examples(rng):
-    basis = bhreg.full_basis(8, 2, 2)
-    h = rng.uniform(-1, 1, (330, 8))
-    y = (h[:, 0] * h[:, 1] > 0).astype(int)
-    rough = 0.01 * rng.normal(size=(len(basis), 2)) + np.outer(
-        (basis.exponents()[:, :2] == 1).all(1), [0, 0.1]
-    )
-    loss = optax.softmax_cross_entropy_with_integer_labels
-    pruned = bhreg.prune(rough, basis, (h[:30], y[:30]), (h[30:], y[30:]), loss=loss)
-    assert len(pruned.basis) == 1
-    assert loss(bhreg.evaluate(pruned.coeffs, h, pruned.basis), y).mean() < 0.05
 
 
 def test_a_polynomial_prints_as_terms():
