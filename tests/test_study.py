@@ -225,7 +225,7 @@ def test_trials_of_other_code_stop_the_study_and_stay_as_they_are(monkeypatch):
 
 
 def test_a_blank_arm_runs_unless_it_takes_out_one_of_the_base():
-    Path("child.yaml").write_text("base: study.yaml\ncriteria: []\narms:\n  wild:\n  baseline:\n")
+    Path("child.yaml").write_text("base: study.yaml\ncriteria:\narms:\n  wild:\n  baseline:\n")
     plan = study.load(configfile.read("child.yaml"))
     assert list(plan.entries) == ["tuned", "heavy", "baseline"]
     assert plan.entries["baseline"].configs == [plan.base]

@@ -53,6 +53,7 @@ def load(text, *overrides):
         pytest.param("a" + ".a" * 400 + ": 1", "nests more than", id="dots"),
         pytest.param("steps: 0x" + "f" * 9000, "valid integer", id="long"),
         pytest.param("#" * 2**20, "not a config", id="huge"),
+        pytest.param(f"steps: {[1] * 10**5}", "not a config", id="wide"),
     ],
 )
 def test_what_is_ambiguous_unused_or_oversized_is_refused_briefly(text, message):

@@ -47,7 +47,10 @@ class Section(pydantic.BaseModel):
     def _read(cls, key: str, value: Any) -> Any:
         if key not in cls.model_fields:
             raise ValueError(f"unknown key {brief(key)}; {suggest(key, cls.model_fields)}")
-        allowed = list(_alternatives(cls.model_fields[key].annotation))
+        annotation = cls.model_fields[key].annotation
+        if is_null(value) and get_origin(annotation) in (tuple, dict):
+            return {} if get_origin(annotation) is dict else ()
+        allowed = list(_alternatives(annotation))
         if isinstance(value, bool) and bool not in allowed:
             raise ValueError(f"{key} cannot be {str(value).lower()}")
         if isinstance(value, list):

@@ -74,9 +74,10 @@ def unused_data_keys(tree: Tree) -> list[str]:
     varied = dotted({group: tree.get(group) for group in ("arms", "sweep")})
     if not source or any(key.endswith((".data", ".data.name", ".data.path")) for key, _ in varied):
         return []
+    defaults = TeacherConfig().model_dump()
     is_unused = {
         "image_size": source in ("path", "digits", "teacher"),
-        "teacher": source != "teacher" and data.get("teacher") != TeacherConfig().model_dump(),
+        "teacher": source != "teacher" and defaults | _mapping(data, "teacher") != defaults,
         "name": source == "path",
     }
     return [key for key in is_unused if key in data and is_unused[key]]

@@ -20,7 +20,7 @@ from reglab.base.schema import GROUPED
 from reglab.base.text import brief
 
 MAX_BYTES = 2**19
-MAX_VALUES = 50_000  # with each alias written out
+MAX_VALUES = 20_000  # with each alias written out
 MAX_DEPTH = 40
 
 # Inside an arm or a point of a sweep, the rest is itself a dotted key. A name may be like 0.1.
@@ -51,8 +51,10 @@ def read(path: Path) -> Any:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    if len(content) > MAX_BYTES:
-        raise UsageError(f"{path} is not a config: it is over {MAX_BYTES // 1024} KiB")
+    # Values are counted roughly here, since parsing a long file takes many seconds.
+    if len(content) > MAX_BYTES or sum(map(content.count, b",[{\n")) > MAX_VALUES:
+        limits = f"{MAX_BYTES // 1024} KiB or {MAX_VALUES:,} values"
+        raise UsageError(f"{path} is not a config: it holds over {limits}")
     content = PASTED.sub(lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
     return _Reader(str(path), path.parent).parse(content, "")
 

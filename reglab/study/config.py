@@ -30,7 +30,7 @@ class Arm(Section):
     @field_validator("set", "grid", mode="before")
     @classmethod
     def _with_dots(cls, changes: Any) -> Any:
-        return dict(dotted(changes or {})) if isinstance(changes, dict | None) else changes
+        return dict(dotted(changes)) if isinstance(changes, dict) else changes
 
     def settings(self) -> list[Changes]:
         """Every combination of the grid's values."""
@@ -96,7 +96,7 @@ class StudyConfig(Section):
     def _fill_blanks(cls, entries: Any) -> Any:
         """An arm or a point with nothing under its name changes nothing."""
         if not isinstance(entries, dict):
-            return {} if is_null(entries) else entries
+            return entries
         return {name: {} if is_null(entry) else entry for name, entry in entries.items()}
 
     @model_validator(mode="after")
