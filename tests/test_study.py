@@ -27,7 +27,7 @@ data:
   teacher: {variables: 3, degree: 2, terms: 2, train_size: 60, test_size: 20}
   validation: 20
   standardize: columns
-model: [{type: polynomial, degree: 2, lower_degrees: false}]
+model: [{type: polynomial, degree: 2, lower_degrees: false, normalize: true}]
 optimizer: {name: sgd, lr: 0.1}
 """
 STUDY = """
@@ -167,7 +167,9 @@ def test_lasso_is_scikit_learns_on_the_layers_monomials():
     basis = bhreg.full_basis(3, 2, 2)
     design = ((x / np.abs(x).max(1, keepdims=True))[:, None] ** basis.exponents()).prod(-1)
     design *= float(bhreg.output_scale(basis))
-    fitted = Lasso(0.05, fit_intercept=False).fit(design, y)
+    spreads = np.sqrt((design**2).mean(0))  # the targets' is 1 already
+    fitted = Lasso(0.05, fit_intercept=False, tol=1e-8).fit(design / spreads, y)
+    fitted.coef_ /= spreads
     raw = x * dataset.scaling.std + dataset.scaling.mean
     assert_close(load_run("runs/base").outputs(raw)[:, 0], fitted.predict(design), 1e-3)
     assert_close(summary["train_loss"], ((fitted.predict(design) - y[:, 0]) ** 2).mean(), 1e-3)
