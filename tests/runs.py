@@ -11,6 +11,7 @@ from helpers import ROOT
 
 import train
 from reglab.config import configfile
+from reglab.run import checkpoints
 from reglab.run.workdir import open_workdir
 
 SMALL = """
@@ -82,3 +83,8 @@ def trainer(*overrides):
     config = configfile.load("small.yaml", overrides)
     with open_workdir(config) as workdir:
         return train.Trainer(workdir), workdir
+
+
+def variables_of(folder="run"):
+    saved, _ = checkpoints.newest(Path(folder, "checkpoints").resolve())
+    return saved.under("state:variables")

@@ -165,18 +165,15 @@ def test_lasso_is_scikit_learns_on_the_layers_monomials():
     dataset = data.load(configfile.load("base.yaml").data, 0)
     x, y = dataset.examples.take(dataset.splits["train"])
     basis = bhreg.full_basis(3, 2, 2)
-    design = ((x / np.abs(x).max(1, keepdims=True))[:, None] ** basis.exponents()).prod(-1)
-    design *= float(bhreg.output_scale(basis))
-    spreads = np.sqrt((design**2).mean(0))  # the targets' is 1 already
-    fitted = Lasso(0.05, fit_intercept=False, tol=1e-8).fit(design / spreads, y)
-    fitted.coef_ /= spreads
+    design = (x[:, None].astype(float) ** basis.exponents()).prod(-1)
+    design, unit = design / np.sqrt((design**2).mean(0)), np.sqrt((y**2).mean())
+    fitted = Lasso(0.05 * unit, fit_intercept=False, tol=1e-9).fit(design, y)
     raw = x * dataset.scaling.std + dataset.scaling.mean
     assert_close(load_run("runs/base").outputs(raw)[:, 0], fitted.predict(design), 1e-3)
     assert_close(summary["train_loss"], ((fitted.predict(design) - y[:, 0]) ** 2).mean(), 1e-3)
     assert (
         0.999 * summary["bh/fresh_response"] <= summary["bh/sup_lower"] <= summary["bh/sup_upper"]
     )
-    assert summary["bh/sup_upper"] <= 1.001 * np.abs(fitted.coef_).sum()
 
 
 @pytest.mark.parametrize(

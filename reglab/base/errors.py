@@ -27,6 +27,7 @@ class Diverged(RunError):
 
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The nearest choice as a question, or else all of them."""
-    choices = list(choices)
-    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    by_lower = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
+        return f"did you mean {by_lower[nearest[0]]!r}?"
+    return f"choose from {', '.join(by_lower.values())}"

@@ -22,16 +22,13 @@ class Penalty(flax.struct.PyTreeNode):
 
     Attributes:
         method: "bh", "frames" or "poisson".
-        info: its package's `Info`. Under `nn.scan`, each field has an axis for the layers.
+        value: the penalty, summed over the layers if `nn.scan` stacks several.
+        info: its package's `Info`, which under `nn.scan` has an axis for the layers.
     """
 
     method: str = flax.struct.field(pytree_node=False)
+    value: Float[Array, ""]
     info: Any
-
-    @property
-    def value(self) -> Float[Array, ""]:
-        """The penalty, summed over any scanned layers."""
-        return self.info.penalty.sum()
 
 
 def penalized_apply(
@@ -75,11 +72,11 @@ def penalized_apply(
         options = {"key": _key_of(site, key), "mask": mask, "axis_name": axis_name}
         options |= {} if state is LEFT_OUT else {"state": last}
         options |= {} if gradient is None else {"output_gradient": gradient}
-        return site.outputs, Penalty(site.method, site.layer.penalty(site.inputs, **options)[1])
+        return site.outputs, Penalty(site.method, *site.layer.penalty(site.inputs, **options))
 
     given = {name: (states.get(name), gradients.get(name)) for name in [*states, *gradients]}
     outputs, updates, found = run(penalize, given)
-    penalties = {name: penalty for name, penalty in found.items() if penalty is not None}
+    penalties = {name: p.replace(value=p.value.sum()) for name, p in found.items() if p}
     return outputs if keywords.get("mutable", False) is False else (outputs, updates), penalties
 
 
