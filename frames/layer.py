@@ -29,7 +29,7 @@ class FrameAverage(nn.Module):
         layer: F, any module that keeps the width of its input.
         count: R, the number of frames.
         kind: the kind of frame.
-        clip: limit each entry of the input to ±clip first. "auto" finds a limit for each example.
+        clip: limit each entry of the input to ±clip first. "relative" finds one for each example.
         spec: the form of `penalty`.
         dtype: of the output. None takes F's, or infers it from the input and F's parameters. The
             rotations and the mean are in at least float32 either way.

@@ -12,6 +12,18 @@ import frames
 import poissonrf
 
 METHODS = ["bhreg", "frames", "poissonrf"]
+ORDER = [
+    "base",
+    "tasks",
+    "data",
+    "models",
+    "evaluation",
+    "config",
+    "run",
+    "inference",
+    "study",
+    "command",
+]
 MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "optax", "scipy"}
 PURE_STANDARD_LIBRARY = {
     "abc",
@@ -19,6 +31,7 @@ PURE_STANDARD_LIBRARY = {
     "collections",
     "dataclasses",
     "functools",
+    "inspect",
     "itertools",
     "math",
     "operator",
@@ -28,7 +41,7 @@ PURE_STANDARD_LIBRARY = {
 
 def imports(package):
     names = set()
-    for path in (ROOT / package).rglob("*.py"):
+    for path in [*(ROOT / package).rglob("*.py"), *ROOT.glob(f"{package}.py")]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
@@ -49,6 +62,28 @@ def test_importing_the_methods_loads_nothing_heavy():
     loaded = {name.split(".")[0] for name in output.split()}
     assert loaded >= set(METHODS)
     assert not loaded & {"reglab", "orbax", "tensorflow_datasets", "matplotlib", "sklearn"}
+
+
+def test_penalized_apply_is_a_light_import():
+    code = "import sys, reglab; print('jax' in sys.modules); reglab.penalized_apply; print(*sys.modules)"
+    first, *modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).split()
+    assert (first, b"flax" in modules) == (b"False", True)
+    assert not {b"orbax", b"pydantic", b"tensorflow_datasets", b"sklearn"} & set(modules)
+
+
+@pytest.mark.parametrize("level", range(len(ORDER)), ids=ORDER)
+def test_a_folder_imports_only_from_those_under_it(level):
+    assert {path.stem for path in (ROOT / "reglab").glob("[!_]*")} == {*ORDER, "py"}
+    names = imports(f"reglab/{ORDER[level]}")
+    used = {name.split(".")[1] for name in names if name.startswith("reglab.")}
+    assert names
+    assert used <= set(ORDER[: level + 1])
+
+
+def test_the_core_knows_nothing_of_pruning_and_the_trainer_is_short():
+    core = [ROOT / "train.py", *ROOT.glob("reglab/run/*.py"), *ROOT.glob("reglab/config/*.py")]
+    assert [path.name for path in core if b"prun" in path.read_bytes().lower()] == []
+    assert len(core[0].read_bytes().splitlines()) < 300
 
 
 def test_no_library_module_imports_the_trainer():

@@ -366,7 +366,7 @@ def test_integers_are_clipped_as_numbers(clip, expected):
     assert_close(y, np.array(expected), 1e-6)
 
 
-def test_the_automatic_clip_matches_its_formula_and_is_folded(rng):
+def test_the_relative_clip_matches_its_formula_and_is_folded(rng):
     def upper(x):
         limit = np.inf
         for _ in range(3):
@@ -378,7 +378,7 @@ def test_the_automatic_clip_matches_its_formula_and_is_folded(rng):
     expected = np.clip(spiked, -upper(-spiked), upper(spiked))
     assert (np.abs(expected - x).max(1) < 1.5 * x.max(1)).all()
 
-    layer = frames.FrameAverage(frames.TensorTrain(64, 1), 2, clip="auto")
+    layer = frames.FrameAverage(frames.TensorTrain(64, 1), 2, clip="relative")
 
     @jax.jit
     def outputs():

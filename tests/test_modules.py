@@ -94,7 +94,7 @@ def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
     subject, workdir = trainer(module("Deep", weights={"stack": 2, "twice/FrameAverage_0#2": None}))
     assert workdir.model.weights == {
         "model.0/stack/FrameAverage_0": 2,
-        "model.0/twice/FrameAverage_0": 0.1,
+        "model.0/twice/FrameAverage_0": 0.01,
     }
     subject.advance(subject.data.train_batches(0, 2, 8))
     coherence = subject.state.penalties["model.0/stack/FrameAverage_0"].coherence

@@ -9,7 +9,7 @@ data: {name: mnist}
 model:  # N = 256 and p = 2, so N^(1/p) is 16. Every arm is measured at that b.
   - {type: tensor, features: 256, rank: 8, activation: relu}
   - {type: norm}
-  - {type: frames, rank: 8, count: 4, activation: relu, penalty: {validation_top: 16}}
+  - {type: frames, rank: 8, count: 4, activation: relu, clip: null, penalty: {validation_top: 16}}
   - {type: dense}
 optimizer: {lr: 0.015, warmup_steps: 100}
 spikes: {block: 2, sizes: [0.5, 1, 2, 4]}

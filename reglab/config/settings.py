@@ -13,6 +13,7 @@ from reglab.base.schema import Section, UserPath
 from reglab.config.hosts import HostsConfig
 from reglab.config.optimizer import OptimizerConfig
 from reglab.data import DataConfig, Dataset
+from reglab.data.source import example_shape
 from reglab.evaluation import closing
 from reglab.evaluation.scores import evenly_spaced
 from reglab.evaluation.spikes import SpikeConfig
@@ -70,8 +71,9 @@ class Config(Section):
     def resolved(self, dataset: Dataset) -> Self:
         """This config with a value for each `auto` that depends on a block's place."""
         sample, _ = dataset.examples.take(evenly_spaced(dataset.splits["train"], 64))
+        is_table = len(example_shape(dataset.input_shape)) <= 1
         blocks = tuple(
-            block.resolved(Place(any(earlier.learns for earlier in self.model[:index]), sample))
+            block.resolved(Place(any(b.learns for b in self.model[:index]), is_table, sample))
             for index, block in enumerate(self.model)
         )
         changes: dict[str, Any] = {"model": blocks}

@@ -71,7 +71,7 @@ def penalized_apply(
         last, gradient = given or (None, None)
         options = {"key": _key_of(site, key), "mask": mask, "axis_name": axis_name}
         options |= {} if state is LEFT_OUT else {"state": last}
-        options |= {} if gradient is None else {"output_gradient": gradient}
+        options |= _options(site, gradient)
         return site.outputs, Penalty(site.method, *site.layer.penalty(site.inputs, **options))
 
     given = {name: (states.get(name), gradients.get(name)) for name in [*states, *gradients]}
@@ -88,7 +88,7 @@ def diagnose(run: Callable, keys: Keys, task_loss: Callable[[Any], Array] | None
     """Finds each site's diagnostics, penalty or none. `run` is from `sites.visitor_of`."""
 
     def measure(site: Site, gradient: Array | None) -> tuple[Array, dict[str, Array]]:
-        options = {} if gradient is None else {"output_gradient": gradient}
+        options = _options(site, gradient)
         return site.outputs, site.layer.diagnostics(site.inputs, _key_of(site, keys), **options)
 
     if task_loss is None:
@@ -111,6 +111,12 @@ def by_method(groups: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Arra
 
 def site_number(name: str) -> int:
     return zlib.crc32(name.encode()) >> 1
+
+
+def _options(site: Site, gradient: Array | None) -> dict[str, Any]:
+    """Those that only some of the layers take."""
+    options = {"output_gradient": gradient, "call_keywords": site.keywords or None}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _key_of(site: Site, key: Keys | None) -> PRNGKeyArray | None:

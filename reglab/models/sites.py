@@ -41,6 +41,7 @@ class Site(NamedTuple):
     method: str
     layer: Any
     inputs: Array
+    keywords: dict[str, Any]
     outputs: Array
 
 
@@ -143,10 +144,11 @@ class _Visitor:
         self.seen.append(name)
         if not layer.is_mutable_collection(self.carrier):
             return outputs
-        inputs = args[0] if args else keywords.get("x", keywords.get("h"))
+        keywords = dict(keywords)
+        inputs = args[0] if args else keywords.pop("x" if method == "frames" else "h")
         (given,) = layer.get_variable(self.carrier, _slot(GIVEN, name)[-1], (None,))
         self.is_acting = True
-        outputs, found = self.action(Site(name, method, layer, inputs, outputs), given)
+        outputs, found = self.action(Site(name, method, layer, inputs, keywords, outputs), given)
         self.is_acting = False
         layer.put_variable(self.carrier, _slot(FOUND, name)[-1], (found,))
         return outputs

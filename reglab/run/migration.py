@@ -8,6 +8,7 @@ import numpy as np
 from reglab.base.errors import UsageError
 
 Arrays = dict[str, np.ndarray]
+FORMAT_2_FRAMES_WEIGHT = 0.1  # the default that such a run goes on with
 
 
 def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:

@@ -8,6 +8,7 @@ from reglab.config import layers
 from reglab.config.settings import Config
 from reglab.evaluation import closing
 from reglab.run import copies
+from reglab.run.migration import FORMAT_2_FRAMES_WEIGHT
 
 # These change no parameter. The data is compared by its contents, so it may move.
 FREE_KEYS = {
@@ -22,6 +23,10 @@ def inherit(stored: Config, config: Config) -> Config:
     old, new = stored.dotted(), config.dotted()
     changes = {key: old[key] for key in new if new[key] == "auto" and key in old}
     changes = {key: value for key, value in changes.items() if ".options." not in key}
+    for index, block in enumerate(config.model):
+        key, is_left_out = f"model.{index}.weight", "weight" not in block.model_fields_set
+        if block.type == "frames" and is_left_out and old.get(key) == FORMAT_2_FRAMES_WEIGHT:
+            changes[key] = old[key]
     if config.optimizer.horizon is None:
         changes["optimizer.horizon"] = stored.optimizer.horizon
     adopted = Config(**layers.assign(config.model_dump(mode="json"), changes))

@@ -25,10 +25,12 @@ class Place(NamedTuple):
 
     Attributes:
         follows_learning: whether a layer before it learns.
+        is_table: whether the data's examples have a single axis.
         sample: some of the model's inputs, flattened.
     """
 
     follows_learning: bool
+    is_table: bool
     sample: Array
 
 

@@ -1,13 +1,13 @@
 """The blocks of `frames`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import flax.linen as nn
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 import frames
 from reglab.base.schema import Size, from_presets
-from reglab.models.blocks.base import Block, Penalized, Projection, Shape
+from reglab.models.blocks.base import Block, Penalized, Place, Projection, Shape
 
 
 class Factored(Block):
@@ -42,12 +42,20 @@ class Frames(Penalized, Factored):
     type: Literal["frames"]
     count: Size = 4
     kind: frames.Kind = "hadamard"
-    clip: PositiveFloat | None = None
-    weight: NonNegativeFloat = 0.1
+    clip: PositiveFloat | Literal["auto", "relative"] | None = "auto"
+    weight: NonNegativeFloat = 0.01
     penalty: Annotated[frames.Spec | None, from_presets(frames.PRESETS)] = frames.Spec()
+
+    def resolved(self, place: Place) -> Self:
+        """A large entry in a table's own columns is data, and no spike."""
+        if self.clip != "auto":
+            return self
+        sees_table = place.is_table and not place.follows_learning
+        return self.model_copy(update={"clip": None if sees_table else "relative"})
 
     def build(self, shape: Shape, targets: int) -> nn.Module:
         layer, spec = self.tensor_layer(shape[0], shape[0]), self.penalty or frames.Spec()
+        assert self.clip != "auto", "see `resolved`"
         return frames.FrameAverage(layer, self.count, self.kind, self.clip, spec)
 
     def keywords(self, layer: nn.Module, train: bool) -> dict[str, Any]:

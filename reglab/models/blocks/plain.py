@@ -17,7 +17,7 @@ class Dense(Projection):
 
 
 class Norm(Block):
-    takes = "any"
+    takes, learns = "any", False
     type: Literal["norm"]
     kind: Literal["rms", "layer", "batch"] = "rms"
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
