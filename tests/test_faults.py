@@ -1,9 +1,12 @@
 """Killed processes, damaged checkpoints and full disks."""
 
+import errno
+import json
 import resource
 import shutil
 import signal
 import time
+from codecs import BOM_UTF8
 from pathlib import Path
 
 import pytest
@@ -154,3 +157,35 @@ def test_a_checkpoint_that_would_not_fit_is_not_started(capsys, monkeypatch):
     monkeypatch.setattr(checkpoints, "OVERHEAD", 2 * shutil.disk_usage(".").total)
     assert train.main(["small.yaml", LINEAR]) == 1
     assert "is full: step 5 needs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        PermissionError(errno.EACCES, "Permission denied"),
+        OSError(errno.ESTALE, "Stale file handle"),
+        MemoryError(),
+        ValueError("UNAVAILABLE: Error reading local file"),
+    ],
+)
+def test_an_error_that_may_pass_stops_the_run_and_moves_nothing(monkeypatch, capsys, error):
+    def fail(*_):
+        raise Exception("Encountered error while reading array") from error
+
+    run(LINEAR)
+    before = contents()
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", fail)
+    assert train.main(["small.yaml", LINEAR, "steps=30"]) == 1
+    assert type(error).__name__ in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_files_that_an_editor_saved_again_lose_nothing():
+    run(LINEAR)
+    first, *others = Path("run/metrics.jsonl").read_bytes().splitlines()
+    Path("run/metrics.jsonl").write_bytes(b"\r\n".join([BOM_UTF8 + first, b"", b"# note", *others]))
+    config = Path("run/config.yaml")
+    config.write_bytes(BOM_UTF8 + config.read_bytes().replace(b"\n", b"\r\n"))
+    run(LINEAR, "steps=20")
+    lines = Path("run/metrics.jsonl").read_bytes().splitlines()
+    assert [json.loads(line)["step"] for line in lines if b"{" in line] == [4, 8, 12, 16, 20]

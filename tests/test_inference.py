@@ -1,11 +1,15 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from helpers import assert_close
 from runs import LINEAR, contents, run
 
 import train
 from reglab.inference import load_run
+from reglab.models.blocks import Frames
+from reglab.models.model import Model
 
 LABELS = np.array(["no, thanks", "oui é"])
 
@@ -53,3 +57,22 @@ def test_the_command_scores_other_data_and_writes_predictions(trained, capsys):
     ]:
         assert train.main(arguments) == 2
         assert message in capsys.readouterr().err
+
+
+def test_outputs_work_under_jit_and_grad_and_give_probabilities(trained):
+    x, model = trained[0].astype(np.float32), load_run("run")
+    logits = model.outputs(x)
+    assert_close(jax.jit(model.outputs)(x), logits, 1e-6)
+    assert_close(jax.jit(lambda: model.outputs(x))(), logits, 1e-6)
+    slopes = jax.grad(lambda x: model.outputs(x)[:, 0].sum())(x)
+    assert_close(slopes.sum((1, 2)), (model.outputs(x + 50) - logits)[:, 0] / 50)
+    expected = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    assert_close([model.probabilities(x), jax.jit(model.probabilities)(x)], [expected] * 2, 1e-6)
+
+
+@pytest.mark.parametrize("width, folds", [(64, True), (16_384, False)])
+def test_a_tensor_train_is_folded_only_where_that_is_smaller(width, folds):
+    model = Model([Frames(type="frames", clip=None)], (width,), width, "auto")
+    variables = jax.eval_shape(model.init, jax.random.key(0), np.zeros((2, width)))
+    kept = jax.eval_shape(lambda v: model.for_prediction(v, 512)[1], variables)
+    assert (width**2 in [leaf.size for leaf in jax.tree.leaves(kept)]) == folds

@@ -105,8 +105,11 @@ def newest(folder: Path) -> tuple[Checkpoint | None, dict[Path, str]]:
         except (RunError, ImportError):
             raise
         except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception
-            cause = f"{type(error).__name__}: {error!s:.300}"
-            if not _is_damage(error):
+            root: BaseException = error
+            while root.__cause__:
+                root = root.__cause__
+            cause = f"{type(root).__name__}: {root!s:.300}"
+            if not _is_damage(root):
                 raise RunError(
                     f"cannot read {path}: {cause}\nNothing was changed, and the same command "
                     "tries again. If its files are beyond repair, move that folder away"
@@ -117,8 +120,6 @@ def newest(folder: Path) -> tuple[Checkpoint | None, dict[Path, str]]:
 
 def _is_damage(error: BaseException) -> bool:
     """Only on evidence, since a refusal, a stale mount or a lack of memory may pass."""
-    while error.__cause__ and not isinstance(error, Damaged):
-        error = error.__cause__
     if isinstance(error, OSError):
         return isinstance(error, FileNotFoundError)
     is_garbled = isinstance(error, Damaged | json.JSONDecodeError | UnicodeDecodeError)
