@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bhreg import audit, regularizer
 from bhreg.basis import Basis
 from bhreg.polynomial import as_points, evaluate, normalize, widen
-from bhreg.scales import measure, output_scale
+from bhreg.scales import GAIN, measure, output_scale
 
 
 def small_normal(key: PRNGKeyArray, shape: Any, dtype: Any = None) -> Array:
@@ -32,6 +32,7 @@ class Polynomial(nn.Module):
         dtype: of the output. None infers it from the input and the coefficients. The sums are in
             at least float32 either way.
         param_dtype: of the coefficients. None keeps that of `coeffs_init`.
+        gain: multiplies the scales of "terms". The default suits Adam and its kin; SGD needs 2.
     """
 
     basis: Basis
@@ -41,6 +42,7 @@ class Polynomial(nn.Module):
     coeffs_init: nn.initializers.Initializer = small_normal
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike | None = None
+    gain: float = GAIN
 
     def setup(self) -> None:
         if self.normalize not in (True, False, "terms"):
@@ -64,7 +66,7 @@ class Polynomial(nn.Module):
         if self.normalize != "terms":
             return normalize(h) if self.normalize else h
         if self.is_initializing() and not self.has_variable("constants", "scales"):
-            for name, value in measure(h.reshape(-1, self.basis.n), self.basis).items():
+            for name, value in measure(h.reshape(-1, self.basis.n), self.basis, self.gain).items():
                 self.put_variable("constants", name, value)
         return h / jnp.broadcast_to(self.input_scales(), h.shape)
 

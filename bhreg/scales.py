@@ -23,7 +23,7 @@ def output_scale(basis: Basis) -> Float[Array, ""]:
 
 
 @jax.jit
-def measure(h: Float[Array, "batch n"], basis: Basis) -> dict[str, Array]:
+def measure(h: Float[Array, "batch n"], basis: Basis, gain: float) -> dict[str, Array]:
     """Each input's largest size, and each term's gain over its root mean square after that.
 
     An input or a term that is 0 throughout the batch counts as having size 1.
@@ -31,11 +31,11 @@ def measure(h: Float[Array, "batch n"], basis: Basis) -> dict[str, Array]:
     h = jax.lax.stop_gradient(h)
     inputs = _or_one(jnp.abs(h).max(0, initial=0))
     sizes = jnp.sqrt(_or_one(monomial_means((h / inputs[None]) ** 2, basis)))
-    return {"input_scales": inputs, "scales": _gains(basis).astype(h.dtype) / sizes}
+    return {"input_scales": inputs, "scales": (gain * _damping(basis)).astype(h.dtype) / sizes}
 
 
-def _gains(basis: Basis) -> Float[Array, " terms"]:
-    """GAIN/(d!·√k) for each of the k terms of degree d, with d! relative to the lowest degree's.
+def _damping(basis: Basis) -> Float[Array, " terms"]:
+    """1/(d!·√k) for each of the k terms of degree d, with d! relative to the lowest degree's.
 
     Without d!, high degrees fit what low ones could, and then explode on a point further out.
     Without √k, a step of the optimizer would move the output further the wider the table.
@@ -44,7 +44,7 @@ def _gains(basis: Basis) -> Float[Array, " terms"]:
     counts = jnp.bincount(degrees, length=basis.degree + 1)[degrees]
     lowest = jnp.where(degrees > 0, degrees, basis.degree).min()
     logs = jax.lax.lgamma(degrees + 1.0) - jax.lax.lgamma(lowest + 1.0)
-    return GAIN / jnp.exp(logs).clip(1, MOST_DAMPING) / jnp.sqrt(counts)
+    return 1 / jnp.exp(logs).clip(1, MOST_DAMPING) / jnp.sqrt(counts)
 
 
 def _or_one(sizes: Array) -> Array:

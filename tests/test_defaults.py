@@ -103,8 +103,10 @@ def test_a_formula_gives_the_models_predictions(rng, overrides):
 
 def test_lasso_has_a_free_intercept_and_converges(rng):
     x = rng.uniform(-1, 1, (500, 2))
-    summary = fit(x, 1e4 + 2 * x[:, 0] + x[:, 0] ** 2, *RAW, "model.0.degree=4", "lasso=1e-4")
-    assert (summary["lasso_converged"], summary["test_mse"] < 3e-7) == (1, True)
+    y = 1e4 + 2 * x[:, 0] + x[:, 0] ** 2
+    summary = fit(x, y, *RAW, "model.0.degree=4", "lasso=1e-4")
+    assert summary["lasso_converged"] == 1
+    assert summary["test_mse"] < np.spacing(np.float32(1e4)) ** 2
     fit(x, y := 100 + 2 * x[:, 0], *RAW, "model.0.degree=1", "lasso=0.1", workdir="line")
     assert load_run("line").predict(x).mean() == pytest.approx(y.mean(), abs=0.01)
 

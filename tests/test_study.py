@@ -27,7 +27,7 @@ data:
   teacher: {variables: 3, degree: 2, terms: 2, train_size: 60, test_size: 20}
   validation: 20
   standardize: columns
-model: [{type: polynomial, degree: 2, lower_degrees: false, normalize: true}]
+model: [{type: polynomial, degree: 2, lower_degrees: false}]
 optimizer: {name: sgd, lr: 0.1}
 """
 STUDY = """
@@ -161,7 +161,7 @@ def test_a_preset_is_refused_where_every_option_would_override_it(capsys):
 
 
 def test_lasso_is_scikit_learns_on_the_layers_monomials():
-    summary = run("lasso=0.05", "model.0.normalize=auto", "model.0.audit=4", config="base.yaml")
+    summary = run("lasso=0.05", "model.0.audit=4", config="base.yaml")
     dataset = data.load(configfile.load("base.yaml").data, 0)
     x, y = dataset.examples.take(dataset.splits["train"])
     basis = bhreg.full_basis(3, 2, 2)

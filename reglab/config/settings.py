@@ -71,9 +71,9 @@ class Config(Section):
     def resolved(self, dataset: Dataset) -> Self:
         """This config with a value for each `auto` that depends on a block's place."""
         sample, _ = dataset.examples.take(evenly_spaced(dataset.splits["train"], 64))
-        is_table = len(example_shape(dataset.input_shape)) <= 1
+        shared = len(example_shape(dataset.input_shape)) <= 1, self.optimizer.name != "sgd", sample
         blocks = tuple(
-            block.resolved(Place(any(b.learns for b in self.model[:index]), is_table, sample))
+            block.resolved(Place(any(b.learns for b in self.model[:index]), *shared))
             for index, block in enumerate(self.model)
         )
         changes: dict[str, Any] = {"model": blocks}

@@ -26,11 +26,13 @@ class Place(NamedTuple):
     Attributes:
         follows_learning: whether a layer before it learns.
         is_table: whether the data's examples have a single axis.
+        is_adaptive: whether the optimizer's steps are independent of the gradient's size.
         sample: some of the model's inputs, flattened.
     """
 
     follows_learning: bool
     is_table: bool
+    is_adaptive: bool
     sample: Array
 
 

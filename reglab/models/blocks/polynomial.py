@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 import bhreg
 from reglab.base.schema import from_presets
@@ -23,6 +23,7 @@ class Polynomial(Penalized, Projection):
     terms: PositiveInt | None = None
     terms_seed: NonNegativeInt = 0
     normalize: bool | Literal["auto", "terms"] = "auto"
+    gain: PositiveFloat | Literal["auto"] = "auto"
     prune: PositiveInt | None = None
     audit: PositiveInt | None = None
     weight: NonNegativeFloat = 0.001
@@ -30,11 +31,13 @@ class Polynomial(Penalized, Projection):
 
     def resolved(self, place: Place) -> Self:
         """Dividing an example by its largest entry loses its scale, which raw inputs must keep."""
-        if self.normalize != "auto":
-            return self
-        loses_nothing = place.sample.shape[1] > 1 and np.allclose(np.abs(place.sample).max(1), 1)
-        divides = place.follows_learning or loses_nothing or self.implied()
-        return self.model_copy(update={"normalize": True if divides else "terms"})
+        normalize, gain = self.normalize, self.gain
+        if normalize == "auto":
+            is_divided = place.sample.shape[1] > 1 and np.allclose(np.abs(place.sample).max(1), 1)
+            normalize = bool(place.follows_learning or is_divided or self.implied()) or "terms"
+        if normalize == "terms" and gain == "auto":
+            gain = bhreg.Polynomial.gain if place.is_adaptive else 2.0
+        return self.model_copy(update={"normalize": normalize, "gain": gain})
 
     def implied(self) -> dict[str, Any]:
         is_specified = self.penalty and self.penalty.form == "probes"
@@ -51,9 +54,14 @@ class Polynomial(Penalized, Projection):
         spec = self.penalty or bhreg.Spec()
         normalize: Any = self.normalize
         layer = bhreg.Polynomial(basis, self.features or targets, normalize, spec)
+        if normalize != "terms":
+            if self.gain != "auto":
+                raise ValueError("gain is for normalize: terms")
+            return layer
         # From 0 a table's fit does not depend on its columns' signs. Hidden outputs must differ.
-        is_blank = normalize == "terms" and not self.features and self.activation == "identity"
-        return layer.clone(coeffs_init=nn.initializers.zeros) if is_blank else layer
+        if not self.features and self.activation == "identity":
+            layer = layer.clone(coeffs_init=nn.initializers.zeros)
+        return layer.clone(gain=self.gain)
 
     def closing_audit(self, layer: Any, key: PRNGKeyArray) -> dict[str, Array]:
         if self.audit is None:
