@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 import bhreg
 import frames
 import poissonrf
+from reglab import data
 from reglab.config import configfile
 from reglab.config import settings as config
 from reglab.data.config import TeacherConfig
@@ -30,6 +31,17 @@ def test_the_python_examples_run(page):
     run_examples(page)
 
 
+def test_the_example_module_has_a_site_of_each_method():
+    Path("net.py").write_text(snippets("models.md")[0], "utf-8")
+    Path("mine.yaml").write_text(snippets("models.md", "yaml")[0], "utf-8")
+    config = configfile.load("mine.yaml")
+    assert config.build_model(data.load(config.data, 0)).weights == {
+        "model.0/Residual_0/framed": 0.1,
+        "model.0/PoissonFeatures_0": 0.0003,
+        "model.0/Polynomial_0": 0.001,
+    }
+
+
 def test_the_config_example_loads():
     Path("example.yaml").write_text(snippets("configs.md", "yaml")[0], "utf-8")
     assert configfile.load("example.yaml").model[3].penalty.probes == 256
@@ -44,6 +56,9 @@ def test_the_config_example_loads():
         ("optimizer", config.OptimizerConfig),
         ("spikes", spikes.SpikeConfig),
         ("hosts", config.HostsConfig),
+        ("conv", blocks.Conv),
+        ("pool", blocks.Pool),
+        ("module", blocks.Module),
         ("frames", blocks.Frames),
         ("polynomial", blocks.Polynomial),
         ("poisson", blocks.Poisson),
