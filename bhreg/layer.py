@@ -62,9 +62,9 @@ class Polynomial(nn.Module):
 
     def points(self, h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
         """What the monomials see, in at least float32."""
-        h = as_points(h, self.basis)
         if self.normalize != "terms":
-            return normalize(h) if self.normalize else h
+            return as_points(normalize(h) if self.normalize else h, self.basis)
+        h = as_points(h, self.basis)
         if self.is_initializing() and not self.has_variable("constants", "scales"):
             for name, value in measure(h.reshape(-1, self.basis.n), self.basis, self.gain).items():
                 self.put_variable("constants", name, value)

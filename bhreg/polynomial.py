@@ -89,9 +89,19 @@ def monomial_means(h: Float[Array, "batch n"], basis: Basis) -> Float[Array, " t
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
     """h/‖h‖∞ for each example. A blank example stays blank, with a finite gradient."""
+    if isinstance(h, np.ndarray) and h.dtype == np.float64:  # into float32's range, exactly
+        h = np.ldexp(h, -np.frexp(np.abs(h).max(-1, keepdims=True))[1])
     h = widen(h)
     scale = largest(jnp.abs(h), -1)
-    return h / jnp.where(scale > 0, scale, 1)
+    # Brought near 1 by a constant first, since the quotient's gradient squares its divisor.
+    shrink = 1 / divisor(scale)
+    return h * shrink / jnp.where(scale > 0, scale * shrink, 1)
+
+
+def divisor(sizes: Array) -> Array:
+    """Sizes as constants that are safe to divide by: 1 for 0, and with a normal reciprocal."""
+    sizes = jax.lax.stop_gradient(sizes)
+    return jnp.where(sizes > 0, jnp.minimum(sizes, 1 / jnp.finfo(sizes.dtype).tiny), 1)
 
 
 def largest(x: Array, axis: int) -> Array:

@@ -11,8 +11,9 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from bhreg.basis import Basis
+from bhreg.descent import Loss, Objective, near_best
 from bhreg.polynomial import check_coeffs, evaluate, is_extreme, monomial_means
-from bhreg.refit import Fit, Loss, Objective, Sample, SquaredError, near_best, refit
+from bhreg.refit import Fit, Refitter, Sample, SquaredError
 from bhreg.selection import best_subsets
 
 Split = tuple[Float[ArrayLike, "examples n"], Any]  # points h, and their targets
@@ -53,8 +54,8 @@ def prune(
 
     The candidates are the constant, and the max(2·`max_terms`, 64) terms of largest contribution,
     which is |c| times the term's spread. A search among them proposes each set. The smallest set
-    within one standard error of the best wins, and then loses its constant if it does as well
-    without. The result's shape depends on the data, so this function does not work under `jit`.
+    within one standard error of the best wins, less any terms that neither split clearly needs.
+    The result's shape depends on the data, so this function does not work under `jit`.
 
     Args:
         coeffs: c. With several outputs, |c| is the norm of a term's row.
@@ -92,7 +93,9 @@ def prune(
         exact = loss is SQUARED_ERROR
         losses = SquaredError(targets, shape) if exact else Objective(loss, targets, shape, dtype)
         samples.append(Sample(_design(points / units, np.asarray(basis.factors)[pool]), losses))
-    fit, means = _select(trained[pool], ranking, max_terms, iterations, *samples)
+    fit, means = _select(
+        Refitter(samples[0], samples[1], iterations), trained[pool], ranking, max_terms
+    )
 
     contributions = samples[0].design.std(0) * np.linalg.norm(fit.coeffs, axis=1)
     kept = sorted(fit.columns, key=lambda column: -contributions[column])
@@ -105,23 +108,15 @@ def prune(
 
 
 def _select(
-    trained: np.ndarray,
-    ranking: list[int],
-    most: int,
-    iterations: int,
-    train: Sample,
-    validation: Sample,
+    fit: Refitter, trained: np.ndarray, ranking: list[int], most: int
 ) -> tuple[Fit, dict[int, float]]:
     """The fit to keep, and each size's loss. The constant is the last column, and has no rank."""
-    fit = functools.partial(refit, train=train, validation=validation, iterations=iterations)
-    everything = list(range(len(trained)))
+    design, everything = fit.train.design, list(range(len(trained)))
     others, constant = everything[: len(ranking)], everything[len(ranking) :]
     # Whatever the loss, the search is for the sets that come closest to its fit by every column.
-    whole = fit(everything, train.design @ trained)
-    values = train.design @ whole.coeffs
-    found = best_subsets(
-        train.design[:, others], values, most, intercept=bool(constant), exact=ROUNDING
-    )
+    whole = fit(everything, design @ trained)
+    values = design @ whole.coeffs
+    found = best_subsets(design[:, others], values, most, intercept=bool(constant), exact=ROUNDING)
     blank = fit(constant, values)
     slack = ROUNDING * np.nan_to_num(abs(np.mean(blank.train - whole.train)), posinf=0)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs, evaluate, largest
+from bhreg.polynomial import as_coeffs, divisor, evaluate, largest
 
 EPS = 1e-12  # added to the supremum of coefficients whose largest is 1, so it is relative
 SMOOTHING = 1e-3  # of the mean c², added to each; for p < 1 the slope at 0 would be infinite
@@ -19,7 +19,7 @@ def bound(degree: int, support: int, *, constant: float = 2.0) -> float:
     for name, value in {"degree": degree, "support": support, "constant": constant}.items():
         if not isinstance(value, jax.core.Tracer) and not value > 0:
             raise ValueError(f"{name} must be positive, got {value}")
-    return constant ** (support / degree) * degree ** ((support**2 - 1) / (2 * degree))
+    return constant ** (support / degree) * degree ** ((support**2.0 - 1) / (2.0 * degree))
 
 
 def exponent(degree: int) -> float:
@@ -111,8 +111,7 @@ def rescale(coeffs: Array) -> Array:
 
 def scale_of(coeffs: Array) -> Float[Array, "*outputs"]:
     """max|c| as a constant, or 1 if that is 0."""
-    scale = jax.lax.stop_gradient(jnp.abs(coeffs).max(0))
-    return jnp.where(scale > 0, scale, 1)
+    return divisor(jnp.abs(coeffs).max(0))
 
 
 def root(x: Array, p: float) -> Array:

@@ -1,19 +1,11 @@
-"""Fits some columns of a float64 design matrix to a loss."""
+"""Fits sets of a design matrix's columns to a loss, in float64."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-Loss = Callable[[Array, Any], Array]
-Values = Float[np.ndarray, "examples outputs"]
-TOLERANCE = 1e-4  # a descent stops when about this share of the error is left to fit
+from bhreg.descent import Values, descend
 
 
 class SquaredError:
@@ -26,24 +18,6 @@ class SquaredError:
 
     def __call__(self, values: Values) -> Float[np.ndarray, " examples"]:
         return np.mean((values - self.targets) ** 2, 1)
-
-
-class Objective:
-    """Any other loss on one split, where the polynomial's values have this shape and dtype."""
-
-    def __init__(self, loss: Partial, targets: Any, shape: tuple[int, ...], dtype: Any) -> None:
-        self.loss, self.targets = loss, jax.tree.map(jnp.asarray, targets)
-        self.shape, self.dtype = shape, dtype
-
-    def __call__(self, values: Values) -> Float[np.ndarray, " examples"]:
-        return np.asarray(_losses(self.loss, self.cast(values), self.targets), float)
-
-    def with_slopes(self, values: Values) -> tuple[Float[np.ndarray, " examples"], Values]:
-        losses, slopes = _losses_and_slopes(self.loss, self.cast(values), self.targets)
-        return np.asarray(losses, float), np.asarray(slopes, float).reshape(values.shape)
-
-    def cast(self, values: Values) -> np.ndarray:
-        return values.reshape(self.shape).astype(self.dtype)
 
 
 class Sample(NamedTuple):
@@ -62,125 +36,43 @@ class Fit(NamedTuple):
     validation: Float[np.ndarray, " held_out"]
 
 
-def refit(
-    columns: list[int], start: Values, train: Sample, validation: Sample, iterations: int
-) -> Fit:
-    """The best fit by these columns.
+class Refitter:
+    """Fits any set of columns on `train`.
 
-    For the squared error that is exact. Any other loss descends from the fit closest to the values
+    For the squared error a fit is exact. Any other loss descends from the fit closest to the values
     `start`, and keeps its last iterate within one standard error of its best on `validation`, which
     stops a separable classifier from diverging.
     """
-    design, whitening = _whiten(train.design[:, columns])
-    if isinstance(train.losses, SquaredError):
-        weights = design.T @ train.losses.targets / len(design)
-    else:
-        designs = [design, validation.design[:, columns] @ whitening]
-        weights = _descend(designs, design.T @ start / len(design), [train, validation], iterations)
-    coeffs = np.zeros((train.design.shape[1], start.shape[1]))
-    coeffs[columns] = whitening @ weights
-    return Fit(
-        columns, coeffs, *(each.losses(each.design @ coeffs) for each in (train, validation))
-    )
 
+    def __init__(self, train: Sample, validation: Sample, iterations: int) -> None:
+        self.train, self.validation, self.iterations = train, validation, iterations
+        self.q, self.triangle = np.linalg.qr(train.design)  # once, so that each set's SVD is small
 
-def near_best(losses: list[np.ndarray], errors: float = 1, slack: float = 0) -> np.ndarray:
-    """The candidates within so many standard errors of the best, paired example by example."""
-    finite = np.flatnonzero(np.isfinite(losses).all(1))
-    if not len(finite):
-        return np.zeros(1, int)
-    table = np.array(losses)[finite]
-    gaps = table - table[table.mean(1).argmin()]
-    return finite[gaps.mean(1) <= errors * gaps.std(1) / gaps.shape[1] ** 0.5 + slack]
+    def __call__(self, columns: list[int], start: Values) -> Fit:
+        samples = train, validation = self.train, self.validation
+        design, whitening = self._whiten(columns)
+        if isinstance(train.losses, SquaredError):
+            weights = design.T @ train.losses.targets / len(design)
+        else:
+            designs = design, validation.design[:, columns] @ whitening
+            weights = descend(
+                design.T @ start / len(design),
+                designs,
+                (train.losses, validation.losses),
+                self.iterations,
+                width=train.design.shape[1],
+            )
+        coeffs = np.zeros((train.design.shape[1], start.shape[1]))
+        coeffs[columns] = whitening @ weights
+        return Fit(columns, coeffs, *(each.losses(each.design @ coeffs) for each in samples))
 
+    def _whiten(self, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Orthogonal columns of mean square 1 with the same span, and the map that gives them.
 
-def _whiten(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Orthogonal columns of mean square 1 with the same span, and the map that gives them.
-
-    Monomials are nearly collinear, which would stall a descent.
-    """
-    norms = np.linalg.norm(design, axis=0)
-    norms[norms == 0] = 1
-    u, s, vt = np.linalg.svd(design / norms, full_matrices=False)
-    rank, root = np.sum(s > 1e-13), len(design) ** 0.5
-    return root * u[:, :rank], root * vt[:rank].T / s[:rank] / norms[:, None]
-
-
-def _descend(
-    designs: list[np.ndarray], weights: np.ndarray, samples: list[Sample], iterations: int
-) -> np.ndarray:
-    """The last iterate of L-BFGS within one standard error of its best on the second sample.
-
-    Each round measures the step and the loss in units of the error that it starts from, and starts
-    from float64. So neither the targets' units nor a far start cost any precision.
-    """
-    objectives, (rows, rank) = [each.losses for each in samples], designs[0].shape
-    padding = (0, 0), (0, samples[0].design.shape[1] - rank)  # so that every set shares a program
-    path, held_out, reached = [weights], [objectives[1](designs[1] @ weights)], 0
-    while reached < len(path) <= iterations:
-        reached, (losses, slopes) = len(path), objectives[0].with_slopes(designs[0] @ path[-1])
-        size, slope = np.abs(losses).mean(), np.linalg.norm(slopes) / rows**0.5
-        pull = np.linalg.norm(designs[0].T @ slopes) / rows
-        if not (0 < size < np.inf and TOLERANCE * slope < pull < np.inf):
-            break
-        unit = size / slope
-        splits = [
-            (f.cast(x @ path[-1]), np.pad(unit * x, padding).astype(f.dtype), f.targets)
-            for f, x in zip(objectives, designs, strict=True)
-        ]
-        count, steps, scores = jax.device_get(_lbfgs(objectives[0].loss, iterations, size, *splits))
-        count = min(count, iterations + 1 - reached)
-        path += list(path[-1] + unit * steps[:count, :rank].astype(float))
-        held_out += list(scores[:count].astype(float))
-    return path[near_best(held_out)[-1]]
-
-
-@functools.partial(jax.jit, static_argnames="iterations")
-def _lbfgs(
-    loss: Loss, iterations: int, size: Array, train: tuple, validation: tuple
-) -> tuple[Any, Array, Array]:
-    """How many iterates lowered the loss, their weights, and their losses on `validation`."""
-
-    def losses(split: tuple, weights: Array) -> Float[Array, " examples"]:
-        base, design, targets = split
-        change = jnp.matmul(design, weights, precision="highest").reshape(base.shape)
-        return _losses(loss, base + change, targets)
-
-    def objective(weights: Array) -> Array:
-        return (losses(train, weights) / size).mean().astype(weights.dtype)
-
-    def iterate(carry: tuple) -> tuple:
-        _, count, weights, state, path, held_out = carry
-        value, grad = optax.value_and_grad_from_state(objective)(weights, state=state)
-        step, state = solver.update(
-            grad, state, weights, value=value, grad=grad, value_fn=objective
-        )
-        weights, fell = weights + step, optax.tree.get(state, "value") < value - 1e-6 * abs(value)
-        path = path.at[count].set(weights)
-        held_out = held_out.at[count].set(losses(validation, weights).astype(held_out.dtype))
-        return fell & (count + 1 < iterations), count + fell, weights, state, path, held_out
-
-    (base, design, _), solver = train, optax.lbfgs()
-    start = jnp.zeros((design.shape[1], base.size // len(base)), base.dtype)
-    path = jnp.zeros((iterations, *start.shape), base.dtype)
-    held_out = jnp.zeros((iterations, len(validation[0])), base.dtype)
-    first = True, 0, start, solver.init(start), path, held_out
-    _, count, _, _, path, held_out = jax.lax.while_loop(lambda carry: carry[0], iterate, first)
-    return count, path, held_out
-
-
-@jax.jit
-def _losses(loss: Loss, values: Array, targets: Any) -> Float[Array, " examples"]:
-    losses, rows = loss(values, targets), len(values)
-    if losses.shape[:1] != (rows,) or losses.shape[1:].count(rows) > values.shape[1:].count(rows):
-        raise ValueError(
-            f"loss must give a loss for each of {rows} examples, but gave shape {losses.shape} for "
-            f"values {values.shape} and targets {jax.tree.map(jnp.shape, targets)}"
-        )
-    return losses.reshape(rows, -1).mean(1)
-
-
-@jax.jit
-def _losses_and_slopes(loss: Loss, values: Array, targets: Any) -> tuple[Array, Array]:
-    losses, pullback = jax.vjp(functools.partial(_losses, loss, targets=targets), values)
-    return losses, pullback(jnp.ones_like(losses))[0]
+        Monomials are nearly collinear, which would stall a descent.
+        """
+        norms = np.linalg.norm(self.triangle[:, columns], axis=0)
+        norms[norms == 0] = 1
+        u, s, vt = np.linalg.svd(self.triangle[:, columns] / norms, full_matrices=False)
+        rank, root = np.sum(s > 1e-13), len(self.q) ** 0.5
+        return root * self.q @ u[:, :rank], root * vt[:rank].T / s[:rank] / norms[:, None]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bhreg.basis import Basis
-from bhreg.polynomial import monomial_means
+from bhreg.polynomial import divisor, monomial_means
 
 GAIN = 64.0  # so that Adam's short steps reach a standardised target, even at a rate of 0.001
 MOST_DAMPING = 1e6  # d! itself would overflow
@@ -29,8 +29,8 @@ def measure(h: Float[Array, "batch n"], basis: Basis, gain: float) -> dict[str, 
     An input or a term that is 0 throughout the batch counts as having size 1.
     """
     h = jax.lax.stop_gradient(h)
-    inputs = _or_one(jnp.abs(h).max(0, initial=0))
-    sizes = jnp.sqrt(_or_one(monomial_means((h / inputs[None]) ** 2, basis)))
+    inputs = divisor(jnp.abs(h).max(0, initial=0))
+    sizes = jnp.sqrt(divisor(monomial_means((h / inputs[None]) ** 2, basis)))
     return {"input_scales": inputs, "scales": (gain * _damping(basis)).astype(h.dtype) / sizes}
 
 
@@ -45,7 +45,3 @@ def _damping(basis: Basis) -> Float[Array, " terms"]:
     lowest = jnp.where(degrees > 0, degrees, basis.degree).min()
     logs = jax.lax.lgamma(degrees + 1.0) - jax.lax.lgamma(lowest + 1.0)
     return 1 / jnp.exp(logs).clip(1, MOST_DAMPING) / jnp.sqrt(counts)
-
-
-def _or_one(sizes: Array) -> Array:
-    return jnp.where(sizes > 0, sizes, 1)

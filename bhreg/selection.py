@@ -29,16 +29,16 @@ def best_subsets(
         exact: no column is added once less than this share of the sum of squares is left.
     """
     x, y = _standardize(x, intercept), y - intercept * y.mean(0)
-    q, x = np.linalg.qr(x)  # so that a move's cost does not grow with the rows
-    total, y = np.sum(y**2), q.T @ y
-    outside = max(total - np.sum(y**2), 0)
+    # The triangle has the same inner products, so a move's cost does not grow with the rows.
+    x, y = np.hsplit(np.linalg.qr(np.hstack([x, y]), mode="r"), [x.shape[1]])
+    floor = exact * np.sum(y**2)
 
     records: dict[int, tuple[float, list[int]]] = {}
     active: list[int] = []
     seen: set[frozenset[int]] = set()
     while True:
         error, gains, costs, swaps = _moves(x, y, active)
-        size, margin = len(active), TIE * error + exact * total
+        size, margin = len(active), TIE * error + floor
         seen.add(frozenset(active))
         if size not in records or error < records[size][0] - margin:
             records[size] = error, active
@@ -51,7 +51,7 @@ def best_subsets(
             moves.append([*_without(active, leaving), joining])
         if unseen := [move for move in moves if frozenset(move) not in seen]:
             active = unseen[0]
-        elif size < most + AHEAD and error + outside > exact * total and gains.max(initial=0) > 0:
+        elif size < most + AHEAD and error > floor and gains.max(initial=0) > 0:
             active = [*active, _best(gains)]
         else:
             return [records[size][1] for size in sorted(records)[: most + 1]]

@@ -121,6 +121,34 @@ def test_integer_points_do_not_overflow():
     assert bhreg.monomials(np.array([[19]], np.uint8), bhreg.full_basis(1, 3, 1)) == 19**3
 
 
+@pytest.mark.parametrize(
+    "h",
+    [
+        np.int16([-32768, 100]),
+        np.int64([2**40, -(2**39)]),
+        np.array([True, False]),
+        np.float16([6e4, 1]),
+        np.float32([3e38, 1e38]),
+        np.array([1e100, -3e99]),
+        np.array([1e-60, 3e-61]),
+    ],
+    ids=str,
+)
+def test_any_dtype_and_scale_gives_the_float64_result(h):
+    basis, wide = bhreg.full_basis(2, 2, 2), h.astype(float)
+    size = np.abs(wide).max()
+    assert_close(bhreg.normalize(h), wide / size, 1e-6)
+    coeffs = np.array([3, -2, 1]) / size**2
+    expected = np.prod(wide ** basis.exponents(), -1) @ coeffs
+    assert_close(bhreg.evaluate(coeffs, h, basis), expected, 1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_normalising_has_a_gradient_at_any_scale(scale):
+    gradient = jax.jit(jax.grad(lambda h: bhreg.normalize(h)[1]))(np.float32([scale, scale / 2]))
+    assert_close(gradient, np.array([-0.5, 1]) / scale, 1e-6)
+
+
 def test_a_basis_is_a_plain_or_a_static_argument(rng):
     basis = bhreg.full_basis(3, 2, 2)
     coeffs, h = rng.normal(size=6), rng.normal(size=(2, 4, 3))

@@ -91,7 +91,7 @@ def test_the_loss_reported_is_that_of_the_polynomial_returned(rng):
     assert powers(pruned) == [[2, 0], [0, 1]]
 
 
-@either_loss
+@pytest.mark.parametrize("options", [{}, pytest.param(LOSSES["given"], marks=pytest.mark.thorough)])
 def test_outputs_share_their_terms_and_useless_columns_are_safe(rng, options):
     u, y = table(rng, noise=0)
     h = np.c_[u, np.zeros(400), np.full(400, 0.1), 3 * u[:, 0]]
