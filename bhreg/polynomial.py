@@ -89,13 +89,24 @@ def monomial_means(h: Float[Array, "batch n"], basis: Basis) -> Float[Array, " t
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
     """h/‖h‖∞ for each example. A blank example stays blank, with a finite gradient."""
-    if isinstance(h, np.ndarray) and h.dtype == np.float64:  # into float32's range, exactly
+    if isinstance(h, np.ndarray) and h.dtype in (np.float32, np.float64):  # to near 1, exactly
         h = np.ldexp(h, -np.frexp(np.abs(h).max(-1, keepdims=True))[1])
     h = widen(h)
     scale = largest(jnp.abs(h), -1)
-    # Brought near 1 by a constant first, since the quotient's gradient squares its divisor.
-    shrink = 1 / divisor(scale)
-    return h * shrink / jnp.where(scale > 0, scale * shrink, 1)
+    return _quotient(h, jnp.where(scale > 0, scale, 1))
+
+
+@jax.custom_jvp
+def _quotient(x: Array, y: Array) -> Array:
+    """x/y. JAX's own gradient squares y, which overflows for a tiny or a huge one."""
+    return x / y
+
+
+@_quotient.defjvp
+def _quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (x, y), (dx, dy) = primals, tangents
+    value = _quotient(x, y)
+    return value, (dx - value * dy) / y
 
 
 def divisor(sizes: Array) -> Array:

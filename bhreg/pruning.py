@@ -20,6 +20,7 @@ Split = tuple[Float[ArrayLike, "examples n"], Any]  # points h, and their target
 SQUARED_ERROR = Partial(optax.squared_error)
 LEAST_POOL = 64  # candidates; twice `max_terms` if that is more
 MARGIN = 1.25  # standard errors on train. Noise alone passes it about once in a hundred.
+CHANCE = 12  # examples' worth of loss: the most that a needless term is taken to save on train
 ROUNDING = 1e-13  # of the target's variance: what float32 cannot resolve is not worth a term
 
 
@@ -107,6 +108,7 @@ def prune(
     return Pruned(result, small, terms, dict(sorted(means.items())))
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a fit whose loss is not finite is passed over
 def _select(
     fit: Refitter, trained: np.ndarray, ranking: list[int], most: int
 ) -> tuple[Fit, dict[int, float]]:
@@ -136,7 +138,10 @@ def _select(
         is_close = 0 in near_best([bare.validation, kept.validation], slack=slack)
         kept = bare if is_close or _will_do(bare, kept, slack) else kept
     if not np.isfinite(kept.validation).all():
-        raise ValueError("the loss on validation is NaN or infinite for every set of terms")
+        raise ValueError(
+            "the loss on validation is NaN or infinite for every set of terms. If it overflows, "
+            "scale the targets"
+        )
     return kept, {len(each.columns): float(each.validation.mean()) for each in allowed}
 
 
@@ -154,8 +159,13 @@ def _choose(fits: list[Fit], slack: float) -> Fit:
 
 
 def _will_do(fit: Fit, rival: Fit, slack: float) -> bool:
-    """Whether `fit` is not clearly worse on `train`."""
-    return 0 in near_best([fit.train, rival.train], MARGIN, slack)
+    """Whether `fit` is not clearly worse on `train`.
+
+    With heavy tails a few examples hold any gap, however large, so it is near one standard error.
+    The gap must therefore also be one that noise of the rival's size could make.
+    """
+    gap, noise = np.sum(fit.train - rival.train - slack), np.abs(rival.train).mean()
+    return 0 in near_best([fit.train, rival.train], MARGIN, slack) and not gap > CHANCE * noise
 
 
 def _sizes_to_try(most: int) -> list[int]:
@@ -183,10 +193,10 @@ def _points(name: str, split: Split, basis: Basis) -> Float[np.ndarray, "example
     h = _finite(f"the points of {name}", split[0])
     if h.ndim != 2 or h.shape[1] != basis.n or not h.size:
         raise ValueError(f"{name} needs points of shape [examples, {basis.n}], got {h.shape}")
-    for targets in jax.tree.leaves(split[1], is_leaf=lambda x: isinstance(x, list)):
-        shape = _finite(f"the targets of {name}", targets).shape
-        if shape[:1] not in [(), (len(h),)]:
-            raise ValueError(f"{name} has {len(h)} points, but targets of shape {shape}")
+    targets = [_finite(f"the targets of {name}", leaf) for leaf in jax.tree.leaves(split[1])]
+    lengths = [len(leaf) for leaf in targets if leaf.ndim]
+    if lengths and len(h) not in lengths:
+        raise ValueError(f"{name} has {len(h)} points, but {lengths[0]} targets")
     return h
 
 

@@ -12,9 +12,9 @@ class SquaredError:
     """The default loss on one split. It needs no JAX, so a target keeps all its digits."""
 
     def __init__(self, targets: Any, shape: tuple[int, ...]) -> None:
-        self.targets = np.asarray(targets, float).reshape(shape[0], -1)
-        if self.targets.size != np.prod(shape):
+        if np.size(targets) != np.prod(shape):
             raise ValueError(f"the targets must have shape {shape}, got {np.shape(targets)}")
+        self.targets = np.asarray(targets, float).reshape(shape[0], -1)
 
     def __call__(self, values: Values) -> Float[np.ndarray, " examples"]:
         return np.mean((values - self.targets) ** 2, 1)

@@ -227,7 +227,7 @@ def test_the_ratio_ignores_scale_and_is_safe_at_zero(rng, spec):
     coeffs = rng.normal(size=len(basis)).astype(np.float32)
     f = jax.jit(
         jax.value_and_grad(
-            lambda c: bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY)[0]
+            lambda c: bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY, state=None)[0]
         )
     )
     value, gradient = f(coeffs)

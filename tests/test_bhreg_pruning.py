@@ -69,6 +69,13 @@ def test_badly_trained_and_correlated_terms_are_sorted_out(rng, max_terms, optio
     assert_close(pruned.coeffs, np.array([9.81, 0.5]), 1e-6)
 
 
+def test_heavy_tails_hide_no_term(rng):
+    for _ in range(10):
+        h = rng.lognormal(sigma=1.5, size=(400, 2))
+        y = 2 * h[:, 0] * h[:, 1] + h[:, 1] ** 3 + 5
+        assert powers(prune(h, y, rng.normal(size=10))) == [[0, 3], [1, 1], [0, 0]]
+
+
 @either_loss
 def test_the_constant_counts_as_a_term(rng, options):
     u, y = table(rng)
