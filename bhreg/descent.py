@@ -60,8 +60,15 @@ def descend(
     rows, rank = designs[0].shape
     padding = (0, 0), (0, width - rank)  # so that every set shares a compilation
     path, held_out = [weights], [objectives[1](designs[1] @ weights)]
-    while len(path) <= iterations:
-        losses, slopes = objectives[0].with_slopes(designs[0] @ path[-1])
+    losses, slopes = objectives[0].with_slopes(designs[0] @ weights)
+    if held_out[0].mean() > 2 * losses.mean():
+        # The start is overconfident already, so two steps from flat values towards it come first.
+        level = designs[0].mean(0)
+        flat = np.outer(level, level @ weights)
+        path[:0] = [flat + share * (weights - flat) for share in (0.25, 0.5)]
+        held_out[:0] = [objectives[1](designs[1] @ each) for each in path[:2]]
+    longest = len(path) + iterations
+    while len(path) < longest:
         size, slope = np.abs(losses).mean(), np.linalg.norm(slopes) / rows**0.5
         pull = np.linalg.norm(designs[0].T @ slopes) / rows
         if not (0 < size < np.inf and TOLERANCE * slope < pull < np.inf):
@@ -74,11 +81,12 @@ def descend(
         count, left, steps, scores = jax.device_get(
             _lbfgs(objectives[0].loss, iterations, size, *splits)
         )
-        count = min(count, iterations + 1 - len(path))
+        count = min(count, longest - len(path))
         path += list(path[-1] + unit * steps[:count, :rank].astype(float))
         held_out += list(scores[:count].astype(float))
         if not (count and left < 0.01):  # another round would have much the same units
             break
+        losses, slopes = objectives[0].with_slopes(designs[0] @ path[-1])
     return path[near_best(held_out)[-1]]
 
 

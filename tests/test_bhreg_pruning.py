@@ -180,10 +180,14 @@ def test_pruning_refits_any_loss_with_more_terms_than_examples(rng):
     rough = 0.01 * rng.normal(size=(len(basis), 2)) + np.outer(
         (basis.exponents()[:, :2] == 1).all(1), [0, 0.1]
     )
-    loss = optax.softmax_cross_entropy_with_integer_labels
+    loss = jax.tree_util.Partial(optax.softmax_cross_entropy_with_integer_labels)
     pruned = bhreg.prune(rough, basis, (h[:30], y[:30]), (h[30:], y[30:]), loss=loss)
     assert len(pruned.basis) == 1
     assert loss(bhreg.evaluate(pruned.coeffs, h, pruned.basis), y).mean() < 0.05
+    # With a tenth of the held-out labels wrong, a confident fit is calmed and not thrown away.
+    noisy = y[30:] ^ (np.arange(300) % 10 == 0)
+    pruned = bhreg.prune(400 * rough, basis, (h[:30], y[:30]), (h[30:], noisy), loss=loss)
+    assert pruned.validation_losses[len(pruned.terms)] < 0.6
 
 
 @pytest.mark.thorough
