@@ -18,7 +18,7 @@ from reglab.evaluation.steps import Edit, Records
 from reglab.models.blocks import Block, Polynomial
 from reglab.models.model import Model, with_block
 from reglab.models.sites import Variables
-from reglab.tasks import Task
+from reglab.tasks import Regression, Task
 
 MAX_EXAMPLES = 16_384  # from each split, since a refit sees all of them at every iteration
 ROWS_AT_ONCE = 512
@@ -38,9 +38,9 @@ class Pruning(Edit):
         for index, most in limits(self.config.model).items():
             layer = model.bind(variables, index)
             train, validation = (_points(model, variables, index, examples, r) for r in rows)
-            loss = jax.tree_util.Partial(_loss_after(index), model, variables, examples.task)
+            options = _loss(model, variables, index, examples.task) | {"max_terms": most}
             coeffs = layer.scales()[:, None] * layer.coeffs
-            pruned = bhreg.prune(coeffs, layer.basis, train, validation, max_terms=most, loss=loss)
+            pruned = bhreg.prune(coeffs, layer.basis, train, validation, **options)
             record = formulas.describe(pruned, layer, index, model, evaluator.data) | {
                 "terms": pruned.terms.tolist(),
                 "coeffs": pruned.coeffs.tolist(),
@@ -88,6 +88,16 @@ def _points(
         return model.bind(variables, index).points(model.stages[index].receive(x))[0]
 
     return jax.lax.map(point, rows, batch_size=ROWS_AT_ONCE), examples.y[rows]
+
+
+def _loss(model: Model, variables: Variables, index: int, task: Task) -> dict[str, Any]:
+    """The keywords that give `bhreg.prune` the task's loss. It solves its own default exactly."""
+    is_output = (
+        index == len(model.stages) - 1 and model.stages[index].block.activation == "identity"
+    )
+    if is_output and isinstance(task, Regression) and not task.own_loss:
+        return {}
+    return {"loss": jax.tree_util.Partial(_loss_after(index), model, variables, task)}
 
 
 @functools.cache  # the same function for every run, so that they share the refit's compilation
