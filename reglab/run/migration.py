@@ -23,16 +23,14 @@ def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, A
         "task": "classification" if "labels" in record["task"] else "regression"
     }
     mean, std = arrays["scaling:mean"], arrays["scaling:std"]
-    if (
-        data["standardize"] == "auto"
-        and len(mean) > 1
-        and mean[0]
-        and not np.ptp([mean, std], 1).any()
-    ):
+    is_pooled = len(mean) > 1 and mean[0] and np.ptp(mean) == np.ptp(std) == 0
+    if data["standardize"] == "auto" and is_pooled:
         data["standardize"] = "global"
     optimizer = config["optimizer"]
     if optimizer["horizon"] == config["steps"]:  # where the user had set none
         optimizer = optimizer | {"horizon": None}
+    if "mse" in (sums := record["tally"]["sums"]):  # now in units of the largest target's spread
+        sums["mse"] /= max(record["task"]["std"]) ** 2
     config = config | {"data": data, "optimizer": optimizer}
     return _rename(arrays), record | {"config": config, "best": None, "code": {}}
 

@@ -21,8 +21,10 @@ PLAN_KEYS = {"steps", "optimizer.horizon"}  # these change only the steps that r
 def inherit(stored: Config, config: Config) -> Config:
     """`config`, with the `stored` run's value for each key that it leaves open."""
     old, new = stored.dotted(), config.dotted()
-    changes = {key: old[key] for key in new if new[key] == "auto" and key in old}
-    changes = {key: value for key, value in changes.items() if ".options." not in key}
+    if [block.type for block in stored.model] != [block.type for block in config.model]:
+        return config  # `check` refuses it
+    is_open = (key for key in old if new.get(key) == "auto" and ".options." not in key)
+    changes = {key: old[key] for key in is_open}
     for index, block in enumerate(config.model):
         key, is_left_out = f"model.{index}.weight", "weight" not in block.model_fields_set
         if block.type == "frames" and is_left_out and old.get(key) == FORMAT_2_FRAMES_WEIGHT:
