@@ -1,5 +1,6 @@
 """Minimises a loss that JAX differentiates over the weights of float64 columns."""
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -87,7 +88,22 @@ def descend(
         if not (count and left < 0.01):  # another round would have much the same units
             break
         losses, slopes = objectives[0].with_slopes(designs[0] @ path[-1])
-    return path[near_best(held_out)[-1]]
+    return path[near_best(held_out[: _until_separated(path, designs[0], objectives[0])])[-1]]
+
+
+def _until_separated(path: list[np.ndarray], design: np.ndarray, objective: Objective) -> int:
+    """The iterates up to the first at which the loss has no minimum and is all but gone.
+
+    That is when doubling the values lowers it, and all the examples together hold less of it than
+    one does at 0. Later iterates would only grow the logits of a separable classifier.
+    """
+    blank = objective(0 * design @ path[0]).mean()
+
+    def is_separated(weights: np.ndarray) -> bool:
+        total = objective(design @ weights).sum()
+        return 0 <= total < blank and objective(2 * design @ weights).sum() <= total
+
+    return bisect.bisect_left(path, True, key=is_separated) + 1
 
 
 @functools.partial(jax.jit, static_argnames="iterations")

@@ -51,6 +51,18 @@ class Deep(nn.Module):
         return twice(twice(x)[0])[0]
 
 
+Jitted = nn.jit(Step)
+
+
+class Odd(nn.Module):
+    """A layer under `nn.jit`, and a partitioned one."""
+
+    @nn.compact
+    def __call__(self, x):
+        init = nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model"))
+        return Jitted(frames.Spec(), name="jitted")(nn.Dense(4, kernel_init=init)(x))[0]
+
+
 class Counter(nn.Module):
     @nn.compact
     def __call__(self, x, deterministic=True):

@@ -142,7 +142,7 @@ def test_a_files_own_validation_split_is_used_unless_a_number_is_given(caplog, x
     assert "not using ['weights']" in caplog.text
 
     cut, without = load_npz({"validation": 0.1}, **own), load_npz()
-    assert f"not using ['{x}', '{y}']; data.validation=auto" in caplog.text
+    assert f"not using ['{x}', '{y}']; a new run with data.validation=auto" in caplog.text
     assert cut.sha256 == without.sha256 != dataset.sha256
     np.testing.assert_equal(cut.splits, without.splits)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import assert_close
 from runs import contents, rows, run, summary_of
+from sklearn import datasets
 
 import train
 from reglab import data
@@ -162,6 +163,30 @@ def test_more_steps_follow_the_longer_schedule_unless_a_horizon_is_set():
     assert run("steps=400", config="digits.yaml")["test_accuracy"] > fresh - 0.03 > 0.8
     run("optimizer.horizon=20", "workdir=set", config="digits.yaml")
     assert run("steps=400", "workdir=set", config="digits.yaml")["test_accuracy"] < 0.3
+
+
+def test_taking_an_option_away_is_another_run():
+    run("data.standardize=none", "optimizer.horizon=20", config="digits.yaml")
+    assert train.main(["digits.yaml"]) == 2
+    run("data.standardize=none", "optimizer.horizon=null", "steps=21", config="digits.yaml")
+    assert configfile.load("run/config.yaml").optimizer.horizon is None
+
+
+@pytest.mark.parametrize("kind", ["sequences", "bytes"])
+def test_columns_in_other_units_share_no_scale(rng, kind):
+    x = rng.normal(size=(600, 4, 2)) * [1e4, 0.01] + [1e5, 0.05]
+    if kind == "bytes":
+        x = np.column_stack([rng.integers(0, 255, 600), rng.integers(0, 2, (600, 70))]).astype("u1")
+    y = 2.5 * x.reshape(600, -1)[:, -1]
+    assert fit(x, y, "model=[{type: dense}]")["test_mse"] < 1e-4 * y.var()
+
+
+def test_pruning_keeps_a_separable_classifiers_logits_in_bounds():
+    x, y = datasets.load_wine(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(x))
+    summary = fit(x[order], y[order], "optimizer.lr=0.001", "model.0.prune=8")
+    assert summary["train_accuracy"] == 1
+    assert summary["train_loss"] > 1e-3  # an unbounded refit takes it to 0
 
 
 def test_a_warm_up_fits_its_run(caplog):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import resource
 import shutil
 import signal
@@ -70,13 +71,17 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+def zero(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("damage", [truncate, flip_a_bit, Path.unlink])
+@pytest.mark.parametrize("damage", [truncate, zero, flip_a_bit, Path.unlink])
 def test_damage_to_any_file_is_harmless_or_detected(damage):
     run(LINEAR)
     folder = Path("run/checkpoints").resolve()
@@ -177,6 +182,23 @@ def test_an_error_that_may_pass_stops_the_run_and_moves_nothing(monkeypatch, cap
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", fail)
     assert train.main(["small.yaml", LINEAR, "steps=30"]) == 1
     assert type(error).__name__ in capsys.readouterr().err
+    assert contents() == before
+
+
+@pytest.mark.parametrize("has_listing", [True, False])
+def test_a_file_that_cannot_be_looked_at_is_not_taken_for_a_missing_one(monkeypatch, has_listing):
+    def stale(path, *arguments, stat=os.stat, **keywords):
+        if "12/arrays" in str(path):
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return stat(path, *arguments, **keywords)
+
+    run(LINEAR)
+    if not has_listing:
+        Path("run/checkpoints/12", checkpoints.LISTING).unlink()
+    before = contents()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", stale)
+        assert train.main(["small.yaml", LINEAR, "steps=30"]) == 1
     assert contents() == before
 
 

@@ -1,7 +1,9 @@
 """Users' own modules and losses, and the layers that keep state or draw."""
 
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import flax.serialization
@@ -13,6 +15,7 @@ from helpers import ROOT, assert_close, images
 from runs import LINEAR, contents, finish, rows, run, start, summary_of, trainer, variables_of
 
 import train
+from reglab.base import code
 from reglab.base.errors import UsageError
 from reglab.inference import load_run
 
@@ -101,6 +104,39 @@ def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
     assert len(set(coherence.tolist())) == 3
     scores = workdir.evaluator.evaluate(subject.state.variables, "validation")
     assert 0 < scores["validation_frames/gradient_top_energy"] <= 1
+
+
+def test_jitted_and_partitioned_layers_train_and_models_differ_by_the_sites_that_are_on():
+    assert "test_frames/top_energy" in run(module("Odd"))
+    models = []
+    for path in ("stack", "twice"):
+        config = train.configfile.load(
+            "small.yaml", [module("Deep", weights={"frames": None, path: 1})]
+        )
+        models.append(config.build_model(train.data.load(config.data, 0)))
+    assert models[0] != models[1]
+
+
+def test_each_file_gets_its_own_neighbours(monkeypatch):
+    for k in range(3):
+        Path(f"v{k}/parts").mkdir(parents=True)
+        Path(f"v{k}/parts/sizes.py").write_text(f"SIZE = {k}")
+        Path(f"v{k}/net.py").write_text("from parts import sizes\ndef size(): return sizes.SIZE")
+    monkeypatch.syspath_prepend("v0")
+    own = importlib.import_module("parts.sizes")
+    sources = [f"{Path(f'v{k}/net.py').resolve()}:size" for k in (1, 2)]
+    assert [code.find(source)() for source in sources] == [1, 2]
+    assert [file.name for file in code.load(sources[1]).files] == ["net.py", "sizes.py"]
+    assert sys.modules.pop("parts.sizes") is own
+    del sys.modules["parts"]
+
+
+def test_changed_code_scores_the_best_step_again_and_spares_a_finished_run():
+    plan = module("Counter"), "keep_best=validation_loss"
+    first = run(*plan)
+    edit("net.py", "return x\n", "return -9 * x\n")
+    assert run(*plan, "spikes.block=0")["test_loss"] == first["test_loss"]
+    assert run(*plan, "steps=13")["validation_loss"] > 2 * first["validation_loss"]
 
 
 def test_a_file_is_found_beside_its_config_with_the_files_that_it_imports():

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_close
-from nets import BASIS, RATES, SCHEDULED, Deep, Net, Step
+from nets import BASIS, RATES, SCHEDULED, Deep, Net, Odd, Step
 
 import bhreg
 import frames
@@ -140,6 +140,18 @@ def test_padding_is_masked_and_mutable_collections_are_returned():
     ours, plain = jax.jit(jax.vmap(step, axis_name="devices", axis_size=1))()
     assert jax.tree.structure(ours) == jax.tree.structure(plain)
     assert_close(ours, plain, 1e-6)
+
+
+def test_a_jitted_layer_is_visited_anew_each_time():
+    variables, site = Odd().init(KEY, X), "jitted/FrameAverage_0"
+
+    def found(x, **options):
+        return reglab.penalized_apply(Odd(), variables, x, **options)[1]
+
+    assert found(X, skip=[site]) == {}
+    whole, masked = found(X)[site].value, found(X, mask=np.arange(6) < 2)[site].value
+    assert_close(masked, found(X[:2], method=Odd.__call__)[site].value, 1e-6)
+    assert abs(masked - whole) > 1e-4
 
 
 def test_a_layer_alone_a_subclass_and_a_layer_inside_frames_are_found():

@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import pydantic
 
 from reglab.base.errors import RunError, UsageError, suggest
+from reglab.base.home import PACKAGES
 
 SHIPPED = ("reglab.models.cnn:ResNet",)  # as safe to import as reglab itself
 
@@ -105,31 +106,36 @@ def _import(name: str) -> Code:
 
 
 def _run_file(path: Path) -> Code:
-    """Its neighbours are imported anew too, since another run's may have the same names."""
-    module = types.ModuleType(f"{path.stem}_{len(_loaded)}")
-    module.__file__, text, before = str(path), path.read_bytes(), set(sys.modules)
+    """Its neighbours are imported anew too, since others of the same names may be loaded."""
+    module, folder = types.ModuleType(f"{path.stem}_{len(_loaded)}"), path.parent
+    module.__file__, text, hidden = str(path), path.read_bytes(), _take_namesakes(folder)
     sys.modules[module.__name__] = module  # dataclasses look for it there
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0, str(folder))
     writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     importlib.invalidate_caches()
     try:
         exec(compile(text, path, "exec"), vars(module))
     finally:
-        sys.path.remove(str(path.parent))
+        imported = _take_namesakes(folder)
+        sys.modules.update(hidden)
+        sys.path.remove(str(folder))
         sys.dont_write_bytecode = writes
-        neighbours = [
-            Path(str(sys.modules.pop(name).__file__))
-            for name in sorted(set(sys.modules) - before)
-            if _is_beside(name, path.parent)
-        ]
-    return Code(module, {path: text} | {file: _read(file) for file in neighbours})
+    files = sorted(Path(each.__file__ or "") for each in imported.values())
+    return Code(module, {path: text} | {f: _read(f) for f in files if f.is_relative_to(folder)})
 
 
-def _is_beside(name: str, folder: Path) -> bool:
-    stem = folder.joinpath(*name.split("."))
-    is_ours = name.split(".")[0] in ("reglab", "bhreg", "frames", "poissonrf")
-    file = getattr(sys.modules[name], "__file__", None)
-    return not is_ours and file in (f"{stem}.py", str(stem / "__init__.py"))
+def _take_namesakes(folder: Path) -> dict[str, types.ModuleType]:
+    """Removes from `sys.modules` the user's modules that have the name of something in `folder`."""
+
+    def is_users(name: str) -> bool:
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        if not spec or not (spec.has_location or spec.submodule_search_locations):
+            return False
+        return not str(spec.origin).startswith((sys.prefix, sys.base_prefix))
+
+    names = {entry.name.removesuffix(".py") for entry in folder.iterdir()} - set(PACKAGES)
+    tops = set(filter(is_users, names))
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in tops}
 
 
 def _read(file: Path) -> bytes:

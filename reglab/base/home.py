@@ -9,6 +9,7 @@ from reglab.base.errors import UsageError, suggest
 # A wheel keeps train.py and configs inside the package; a checkout keeps them beside it.
 _PACKAGE = Path(__file__).parent.parent
 HOME = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+PACKAGES = ("reglab", "bhreg", "frames", "poissonrf")
 PROGRAM = "reglab" if HOME == _PACKAGE else "python train.py"
 
 

@@ -1,5 +1,6 @@
 """What the user sees: an opening line, a progress bar or plain lines, and a closing table."""
 
+import math
 import textwrap
 from typing import Any
 
@@ -50,6 +51,11 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
         print(*(f"Pruned {block}: {formula}" for formula in formulas), sep="\n")
         if legend := summary.get("formula_legends", {}).get(block):
             print(textwrap.shorten(f"where {legend}", LONGEST_FORMULAS))
+    if (
+        summary.get("validation_loss", 0)
+        > 2 * summary.get("unpruned_validation_loss", math.inf) + 0.01
+    ):
+        warn("pruning more than doubled the validation loss; a larger prune needs no training")
     pace = f" {config.steps:,} steps at {ms:.2f} ms each," if (ms := summary.get("step_ms")) else ""
     size = f"{summary['parameters']:,} parameters"
     print(printable(f"Finished{pace} with {size}. The run is in {config.workdir}"))

@@ -19,7 +19,8 @@ Tree = dict[str, Any]
 
 def merge(base: Tree, layer: Tree) -> Tree:
     """A file's keys over those of its base. The dotted ones apply as overrides do."""
-    nested = {key: value for key, value in layer.items() if "." not in key}
+    blank = [key for key in ("data", "optimizer") if layer.get(key) is None]  # sets nothing
+    nested = {key: value for key, value in layer.items() if "." not in key and key not in blank}
     changes = {key: value for key, value in layer.items() if "." in key}
     if twice := changes.keys() & dict(dotted(nested)).keys():
         raise UsageError(f"{twice.pop()} is set twice in one file, once with dots; keep one")

@@ -34,7 +34,7 @@ def read(path: Path, *, own_validation: bool) -> Source:
     wanted = ARRAYS + VALIDATION if has_validation and own_validation else ARRAYS
     found = _find(path, names, wanted)
     if unused := [name for name in names if name not in found.values()]:
-        remark = "; data.validation=auto would validate on the file's own split"
+        remark = "; a new run with data.validation=auto validates on those"
         warn(f"{path}: not using {brief(unused)}" + remark * (has_validation and wanted == ARRAYS))
     arrays = {meaning: _array(path, name) for meaning, name in found.items()}
     return Source(str(path), **arrays)  # type: ignore[arg-type]
@@ -45,7 +45,12 @@ def read_test(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     names = _names(path)
     has_targets = "y_test" in map(_meaning, names)
     found = _find(path, names, ["x_test", "y_test"] if has_targets else ["x_test"])
-    return _array(path, found["x_test"]), _array(path, found["y_test"]) if has_targets else None
+    x = _array(path, found["x_test"])
+    try:
+        return x, _array(path, found["y_test"]) if has_targets else None
+    except UsageError as error:  # predictions need no targets
+        warn(str(error))
+        return x, None
 
 
 def _names(path: Path) -> list[str]:

@@ -9,6 +9,7 @@ from reglab.base.scaling import Scaling, deviations, is_channels_first
 from reglab.data.config import Standardize
 
 PIXELS = 64  # a flat array of bytes with fewer columns is a table
+MIXED = 20  # a column this many times narrower than the whole is in other units
 
 
 def fit(x: np.ndarray, mode: Standardize) -> Scaling:
@@ -40,10 +41,23 @@ def fit(x: np.ndarray, mode: Standardize) -> Scaling:
 def _pooled_axes(x: np.ndarray, mode: Standardize) -> tuple[int, ...]:
     """The axes of one example whose entries share a mean and a scale."""
     shape, axes = x.shape[1:], tuple(range(x.ndim - 1))
-    if mode == "auto":
-        is_pixels = x.dtype == np.uint8 and math.prod(shape) >= PIXELS
-        is_table = sum(size > 1 for size in shape) <= 1 and not is_pixels
-        mode = "columns" if is_table else "channels" if len(shape) > 2 else "global"
+    mode = _mode_for(x) if mode == "auto" else mode
     if mode == "channels":
         return axes[1:] if is_channels_first(shape) else axes[:-1]
     return axes if mode == "global" else ()
+
+
+def _mode_for(x: np.ndarray) -> Standardize:
+    """What has the shape of a grey image, or of a flat one, shares a scale if its ranges agree."""
+    is_flat, is_bytes = sum(size > 1 for size in x.shape[1:]) <= 1, x.dtype == np.uint8
+    if is_flat and not (is_bytes and x[0].size >= PIXELS):
+        return "columns"
+    if x.ndim > 3:
+        return "channels"
+    columns = x.reshape(-1, x[0].size if is_flat else x.shape[-1])
+    low, high = columns.min(0).astype(float), columns.max(0).astype(float)
+    ranges = np.sort((high - low)[high > low])
+    # An image's corners are nearly blank, so among bytes a quarter of the columns must be narrow.
+    if len(ranges) and MIXED * ranges[len(ranges) // 4 * is_bytes] < high.max() - low.min():
+        return "columns" if is_flat else "channels"
+    return "global"

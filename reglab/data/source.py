@@ -74,7 +74,8 @@ def _problems(arrays: Mapping[str, np.ndarray]) -> Iterator[str]:
         if not array.ndim or not array.size:
             yield f"{name} holds no examples (its shape is {array.shape})"
         if array.dtype.kind not in ("biuf" if name[0] == "x" else "biufUS"):
-            yield f"{name} must hold real numbers, but its type is {array.dtype}"
+            advice = "; save times as .astype('int64')" * (array.dtype.kind in "mM")
+            yield f"{name} must hold real numbers, but its type is {array.dtype}{advice}"
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             row = np.unravel_index(finite.argmin(), array.shape)[0]
             yield f"{name} has NaN or infinity, first in example {row}"

@@ -47,7 +47,7 @@ def _of_whole_numbers(name: str, y: np.ndarray) -> TaskName:
     distinct, is_float = len(values), y.dtype.kind == "f"
     is_numbered = values[0] in (0, 1) and values[-1] == int(values[0]) + distinct - 1
     recurs, is_common = distinct <= len(y) / 2, distinct <= max(20, len(y) / 10)
-    if distinct <= 2 or (distinct <= FEW and (recurs or is_numbered)):
+    if distinct <= 2 or (distinct <= FEW and (is_numbered or (recurs and not is_float))):
         return "classification"
     is_even = counts.min() >= counts.mean() / 5
     if is_numbered and is_even and recurs and is_common and (distinct <= 20 or not is_float):

@@ -38,9 +38,9 @@ class Pruning(Edit):
         for index, most in limits(self.config.model).items():
             layer = model.bind(variables, index)
             train, validation = (_points(model, variables, index, examples, r) for r in rows)
-            options = _loss(model, variables, index, examples.task) | {"max_terms": most}
+            options = _loss(model, variables, index, examples.task)
             coeffs = layer.scales()[:, None] * layer.coeffs
-            pruned = bhreg.prune(coeffs, layer.basis, train, validation, **options)
+            pruned = bhreg.prune(coeffs, layer.basis, train, validation, max_terms=most, **options)
             record = formulas.describe(pruned, layer, index, model, evaluator.data) | {
                 "terms": pruned.terms.tolist(),
                 "coeffs": pruned.coeffs.tolist(),

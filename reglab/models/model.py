@@ -54,7 +54,8 @@ class Model:
                 self._numbers[name + site] = penalties.site_number(name + site) if site else index
                 if (weight := block.weight_of(site, kind.method)) is not None:
                     self.weights[name + site] = weight
-        self._identity = (*(block.identity() for block in blocks), shape, targets, precision)
+        identities = (block.identity() for block in blocks)
+        self._identity = (*identities, *self.weights, shape, targets, precision)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity

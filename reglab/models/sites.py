@@ -8,13 +8,14 @@ layer's own, and `nn.remat` lets them through.
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import flax.core
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.core import scope
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
@@ -30,8 +31,10 @@ LAYERS = {
 # A transform drops each collection that it was not told of, and every one is told of the second.
 CARRIERS = ("penalties", "params")
 GIVEN, FOUND = "<given>", "<found>"
-ADVICE = 'add "penalties": 0 to the variable_axes of the nn.scan or nn.vmap around it'
+# What Flax and JAX say of a value that varies where it may not, or that one branch lacks.
+BLOCKED = re.compile("data dependency|out_axes|" + FOUND)
 Variables = dict[str, Any]
+_visits = itertools.count()
 
 
 class Site(NamedTuple):
@@ -85,11 +88,10 @@ def visit(
             with nn.intercept_methods(visitor):
                 outputs, updates = apply(
                     {**variables, carrier: unflatten_dict(own | entries)},
-                    mutable=scope.union_filters(mutable, carrier),
+                    mutable=flax.core.scope.union_filters(mutable, carrier),
                 )
-        except ValueError as error:
-            # What Flax and JAX say of a value that varies, in a collection that may not.
-            if any(words in str(error) for words in ("data dependency", "out_axes")):
+        except (ValueError, TypeError) as error:
+            if visitor.seen and BLOCKED.search(str(error)):
                 raise _out_of_reach(visitor.seen[-1:]) from error
             raise
         carried = flatten_dict(dict(updates[carrier]))
@@ -119,10 +121,17 @@ def output_gradients(
 
 def visitor_of(module: nn.Module, variables: Variables, *args: Any, **keywords: Any) -> Callable:
     """`visit` for one call of a module, left to take an action and the values given."""
-    mutable = keywords.pop("mutable", False)
+    mutable, method = keywords.pop("mutable", False), keywords.pop("method", None) or "__call__"
+
+    def call(bound: Any, *args: Any, **keywords: Any) -> Any:
+        # `nn.jit` would reuse the trace of another visit, unless the scope's flags differ.
+        bound.scope.flags = flax.core.freeze({**bound.scope.flags, "visit": next(_visits)})
+        if isinstance(method, str):
+            return getattr(bound, method)(*args, **keywords)
+        return getattr(method, "__func__", method)(bound, *args, **keywords)
 
     def apply(variables: Variables, mutable: Any) -> Any:
-        return module.apply(variables, *args, mutable=mutable, **keywords)
+        return module.apply(variables, *args, mutable=mutable, method=call, **keywords)
 
     return functools.partial(visit, apply, variables, mutable=mutable)
 
@@ -164,4 +173,8 @@ def _site(slot: tuple[str, ...]) -> str:
 
 
 def _out_of_reach(sites: list[str]) -> ValueError:
-    return ValueError(f"the penalty of {', '.join(sites)} cannot leave its transform; {ADVICE}")
+    return ValueError(
+        f"the penalty of {', '.join(sites)} cannot leave the transform around it. Add "
+        '"penalties": 0 to the variable_axes of an nn.scan or nn.vmap; move the layer out of an '
+        "nn.cond, nn.WeightNorm or other transform"
+    )

@@ -1,8 +1,10 @@
 """Saves and restores a run with Orbax. docs/runs.md describes the format."""
 
+import hashlib
 import json
 import re
 import shutil
+import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +13,15 @@ import numpy as np
 
 from reglab.base.digest import json_sha256, sha256
 from reglab.base.errors import RunError, UsageError
-from reglab.run import hosts, migration
+from reglab.run import folders, hosts, migration
 
 FORMAT = 3
 KEEP = 2
 OVERHEAD = 2**20  # bytes, for the metadata
-# How TensorStore names bytes that fail its checks, stop short, or are not there.
-WRONG_BYTES = re.compile(r"\b(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND):")
+LISTING = "files.json"  # the digest of each of a checkpoint's other files, as it was written
+# Without a listing: how TensorStore names bytes that fail its checks, stop short, or are not there.
+WRONG_BYTES = re.compile(r"\b(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND|FAILED_PRECONDITION):")
+GARBLED = (FileNotFoundError, KeyError, json.JSONDecodeError, UnicodeDecodeError)
 
 
 class Checkpoint(NamedTuple):
@@ -84,6 +88,8 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
         ) from error
     if not saved:
         raise RunError(f"cannot save step {step}: {folder} already has that step or a later one")
+    if hosts.is_first():
+        folders.write_json(folder / str(step) / LISTING, _digests(folder / str(step)))
 
 
 def steps_in(folder: Path) -> list[int]:
@@ -105,25 +111,39 @@ def newest(folder: Path) -> tuple[Checkpoint | None, dict[Path, str]]:
         except (RunError, ImportError):
             raise
         except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception
-            root: BaseException = error
-            while root.__cause__:
-                root = root.__cause__
-            cause = f"{type(root).__name__}: {root!s:.300}"
-            if not _is_damage(root):
-                raise RunError(
-                    f"cannot read {path}: {cause}\nNothing was changed, and the same command "
-                    "tries again. If its files are beyond repair, move that folder away"
-                ) from error
-            damaged[path] = cause
+            damaged[path] = _damage(path, error)
     return None, damaged
 
 
-def _is_damage(error: BaseException) -> bool:
-    """Only on evidence, since a refusal, a stale mount or a lack of memory may pass."""
-    if isinstance(error, OSError):
-        return isinstance(error, FileNotFoundError)
-    is_garbled = isinstance(error, Damaged | json.JSONDecodeError | UnicodeDecodeError)
-    return is_garbled or bool(WRONG_BYTES.search(str(error)))
+def _damage(path: Path, error: BaseException) -> str:
+    """What is wrong with its bytes. Without evidence the run stops, since the error may pass."""
+    while error.__cause__:
+        error = error.__cause__
+    try:
+        found, written = _digests(path), folders.read_json(path / LISTING)
+    except OSError as refusal:  # Orbax takes a file that it may not look at for a missing one
+        error = refusal
+    else:
+        if changed := [name for name in written if found.get(name) != written[name]]:
+            return f"{changed[0]} is not as it was written"
+        is_garbled = isinstance(error, GARBLED) or WRONG_BYTES.search(str(error))
+        if isinstance(error, Damaged) or (is_garbled and not written):
+            return f"{error!s:.300}"
+    raise RunError(
+        f"cannot read {path}: {type(error).__name__}: {error!s:.300}\n"
+        "Nothing was changed, and the same command tries again"
+    )
+
+
+def _digests(path: Path, prefix: str = "") -> dict[str, str]:
+    digests: dict[str, str] = {}
+    for entry in path.iterdir():
+        if stat.S_ISDIR(entry.stat().st_mode):
+            digests |= _digests(entry, f"{prefix}{entry.name}/")
+        else:
+            with entry.open("rb") as file:
+                digests[prefix + entry.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
 
 
 def _read(path: Path, step: int) -> Checkpoint:

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from reglab.base.errors import UsageError
+from reglab.config.settings import Config
 
 Arrays = dict[str, np.ndarray]
-FORMAT_2_FRAMES_WEIGHT = 0.1  # the default that such a run goes on with
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "frames": {"clip": None, "weight": 0.1},
+    "polynomial": {"normalize": True},
+}
 
 
 def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
@@ -32,7 +36,20 @@ def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, A
     if "mse" in (sums := record["tally"]["sums"]):  # now in units of the largest target's spread
         sums["mse"] /= max(record["task"]["std"]) ** 2
     config = config | {"data": data, "optimizer": optimizer}
-    return _rename(arrays), record | {"config": config, "best": None, "code": {}}
+    return _rename(arrays), record | {"config": config, "best": None, "code": {}, "began": 2}
+
+
+def old_defaults(stored: Config, config: Config) -> dict[str, Any]:
+    """The stored run's value for each key that `config` leaves to a default that has changed."""
+    old, new = stored.dotted(), config.dotted()
+    keys = [f"data.{name}" for name in ("task", "standardize", "validation")]
+    changes = {key: old[key] for key in keys if new[key] == "auto"}
+    for index, block in enumerate(config.model):
+        for name, default in OLD_DEFAULTS.get(block.type, {}).items():
+            key = f"model.{index}.{name}"
+            if name not in block.model_fields_set and old.get(key, ...) == default:
+                changes[key] = default
+    return changes
 
 
 def _rename(arrays: Arrays) -> Arrays:

@@ -7,8 +7,7 @@ from reglab.base.errors import UsageError
 from reglab.config import layers
 from reglab.config.settings import Config
 from reglab.evaluation import closing
-from reglab.run import copies
-from reglab.run.migration import FORMAT_2_FRAMES_WEIGHT
+from reglab.run import copies, migration
 
 # These change no parameter. The data is compared by its contents, so it may move.
 FREE_KEYS = {
@@ -18,22 +17,22 @@ FREE_KEYS = {
 PLAN_KEYS = {"steps", "optimizer.horizon"}  # these change only the steps that remain
 
 
-def inherit(stored: Config, config: Config) -> Config:
-    """`config`, with the `stored` run's value for each key that it leaves open."""
-    old, new = stored.dotted(), config.dotted()
-    if [block.type for block in stored.model] != [block.type for block in config.model]:
-        return config  # `check` refuses it
-    is_open = (key for key in old if new.get(key) == "auto" and ".options." not in key)
-    changes = {key: old[key] for key in is_open}
-    for index, block in enumerate(config.model):
-        key, is_left_out = f"model.{index}.weight", "weight" not in block.model_fields_set
-        if block.type == "frames" and is_left_out and old.get(key) == FORMAT_2_FRAMES_WEIGHT:
-            changes[key] = old[key]
-    if config.optimizer.horizon is None:
+def inherit(stored: Config, config: Config, began: int) -> Config:
+    """`config`, with the `stored` run's horizon unless it has its own.
+
+    A run that `began` in format 2 also keeps the defaults that it was trained with.
+    """
+    changes = migration.old_defaults(stored, config) if began == 2 else {}
+    if "horizon" not in config.optimizer.model_fields_set:
         changes["optimizer.horizon"] = stored.optimizer.horizon
-    adopted = Config(**layers.assign(config.model_dump(mode="json"), changes))
-    sections = {key.split(".")[0] for key in changes}
-    return config.model_copy(update={key: getattr(adopted, key) for key in sections})
+    return _changed(config, changes)
+
+
+def with_code_of(stored: Config, config: Config) -> Config:
+    """`config`, naming the run's own copy of each file."""
+    copied, own = stored.sources(), config.sources()
+    is_same = (key for key in own if code.name_of(copied.get(key, "")) == code.name_of(own[key]))
+    return _changed(config, {key: copied[key] for key in is_same})
 
 
 def check(stored: Config, step: int, config: Config, *, same_data: bool) -> None:
@@ -60,6 +59,13 @@ def outcome_settings(config: Config) -> dict[str, Any]:
     ignored = FREE_KEYS - ({"eval_every"} if config.keep_best else set()) | {"seed"}
     settings = {key: value for key, value in _comparable(config).items() if key not in ignored}
     return settings | {f"{key}.sha256": digest for key, digest in copies.digests(config).items()}
+
+
+def _changed(config: Config, changes: dict[str, Any]) -> Config:
+    """The other sections still know which of their keys the user set."""
+    whole = Config(**layers.assign(config.model_dump(mode="json"), changes))
+    sections = {key.split(".")[0] for key in changes}
+    return config.model_copy(update={key: getattr(whole, key) for key in sections})
 
 
 def _comparable(config: Config) -> dict[str, Any]:

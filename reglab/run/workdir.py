@@ -45,6 +45,7 @@ class Workdir:
         self.step = saved.step if saved else 0
         self.tally = Tally(**saved.record["tally"]) if saved else Tally()
         self.best: Best | None = None
+        self._began = saved.record["began"] if saved else checkpoints.FORMAT
         # Taken now, since the user may edit those files while the run goes on.
         self._code, self._files = copies.digests(config), copies.files(config)
         self._settings = copies.settings(self.config)
@@ -63,6 +64,9 @@ class Workdir:
             state = saved.restore("state", state)
             if kept := saved.record["best"]:
                 self.best = Best(**kept, variables=saved.restore("best", state.variables))
+            if self.best and saved.record["code"] != self._code:  # as the new code scores it
+                scores = self.evaluator.evaluate(self.best.variables, "validation")
+                self.best = self.best._replace(scores=scores)
         elif config.init_from:
             state = state._replace(variables=starting.start_from(config.init_from, state.variables))
         state = jax.device_put(state, devices.sharding())
@@ -83,6 +87,7 @@ class Workdir:
     def save(self, step: int, state: Any) -> None:
         record = {
             "config": self._settings,
+            "began": self._began,
             "code": self._code,
             "data_sha256": self.data.sha256,
             "input_shape": self.data.input_shape,
@@ -116,19 +121,16 @@ def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterato
     stored = copies.restore(saved.record["config"], folder) if saved else None
     if damaged and not stored:
         stored = configfile.load(folder / "config.yaml")
-    config = resuming.inherit(stored, config) if stored else config
+    if stored:
+        config = resuming.inherit(stored, config, saved.record["began"] if saved else 2)
+    if saved and stored:
+        config = _choose_code(stored, saved, config)
     workdir = Workdir(config, dataset or data.load(config.data, config.seed), saved)
     if stored:
         same_data = not saved or saved.record["data_sha256"] == workdir.data.sha256
         resuming.check(stored, workdir.step, workdir.config, same_data=same_data)
     elif (folder / "summary.json").exists():
         raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
-    for key, digest in copies.digests(config).items():
-        if saved and saved.record["code"][key] != digest:
-            warn(
-                f"{config.sources()[key]} has changed since step {saved.step} was saved; "
-                "only later steps use the new code"
-            )
     del saved  # so that its arrays are freed once the devices have them
     with folders.claim(folder, RUN_HEADER, outputs):
         _check_agreement(workdir.config, workdir.data)
@@ -137,6 +139,18 @@ def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterato
         if damaged:
             hosts.on_first(lambda: _set_aside(folder, damaged))
         yield workdir
+
+
+def _choose_code(stored: Config, saved: Checkpoint, config: Config) -> Config:
+    """The user's files as they are now, for any steps that remain, and else the run's own."""
+    is_finished = saved.step == config.steps
+    for key, digest in copies.digests(config).items():
+        if saved.record["code"].get(key, digest) != digest:
+            outcome = (
+                "the finished run keeps its own copy" if is_finished else "the run goes on with it"
+            )
+            warn(f"{config.sources()[key]} has changed since step {saved.step}, and {outcome}")
+    return resuming.with_code_of(stored, config) if is_finished else config
 
 
 def _check_agreement(config: Config, dataset: data.Dataset) -> None:

@@ -12,7 +12,6 @@ from reglab.config.settings import Config
 from reglab.run import folders, starting
 
 FILE = "fingerprint.json"
-PACKAGES = ("reglab", "bhreg", "frames", "poissonrf")
 LIBRARIES = ("jax", "flax", "optax")
 # These cannot change a trial. A wheel's reglab/train.py is counted as train.py.
 LEFT_OUT = ("reglab/study/", "reglab/command/", "reglab/inference.py", "reglab/train.py")
@@ -21,7 +20,9 @@ LEFT_OUT = ("reglab/study/", "reglab/command/", "reglab/inference.py", "reglab/t
 def current() -> dict[str, str]:
     """The digest of each source file that a trial runs, and the version of each library."""
     root = Path(__file__).parents[2]
-    paths = (path for package in PACKAGES for path in sorted((root / package).rglob("[!.]*.py")))
+    paths = (
+        path for package in home.PACKAGES for path in sorted((root / package).rglob("[!.]*.py"))
+    )
     sources = {path.relative_to(root).as_posix(): path for path in paths}
     sources = {name: path for name, path in sources.items() if not name.startswith(LEFT_OUT)}
     sources["train.py"] = home.HOME / "train.py"

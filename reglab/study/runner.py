@@ -35,6 +35,9 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
 
     folder, trials = plan.base.workdir, Trials(plan.base.workdir, train)
     _check_arms(plan, trials)
+    for key in (argument.partition("=")[0] for argument in arguments[1:]):
+        if all(key in arm.set or key in arm.grid for arm in plan.study.arms.values()):
+            raise UsageError(f"every arm sets {key} itself; change it as arms.NAME.set or .grid")
     results = {name: Result(entry, plan.seeds) for name, entry in plan.entries.items()}
     others = len(plan.seeds) - len(plan.tuning_seeds)
     total = sum(len(e.settings) * len(plan.tuning_seeds) + others for e in plan.entries.values())

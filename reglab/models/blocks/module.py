@@ -36,17 +36,19 @@ class Module(Block):
         return layer
 
     def identity(self) -> str:
-        is_off = sorted(key for key, weight in self.weights.items() if weight is None)
-        return f"{super().identity()}{is_off}{code.load(self.source).digest}"
+        return f"{super().identity()}{code.load(self.source).digest}"
 
     def keywords(self, layer: nn.Module, train: bool) -> dict[str, Any]:
         taken = inspect.signature(type(layer).__call__).parameters
         return {name: value == train for name, value in MODES.items() if name in taken}
 
     def init(self, layer: nn.Module, key: PRNGKeyArray, x: Array) -> tuple[Any, Any]:
-        """In training mode, which may use more variables than evaluation does."""
+        """In training mode, which may use more variables than evaluation does.
+
+        Every device holds all the variables, so any partitioning is taken off them.
+        """
         keywords = self.keywords(layer, train=True)
-        variables = on_one_device(lambda: dict(layer.init(key, x, **keywords)))
+        variables = on_one_device(lambda: nn.meta.unbox(dict(layer.init(key, x, **keywords))))
         try:
             return layer.apply(variables, x, **self.keywords(layer, train=False)), variables
         except (errors.ModifyScopeVariableError, errors.InvalidRngError) as error:
