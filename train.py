@@ -85,7 +85,8 @@ def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[
     grads, metrics, changed = devices.average((grads, metrics, changed))
     updates, optimizer = fixed.optimizer.build().update(grads, state.optimizer, params)
     variables = state.variables | changed | {"params": optax.apply_updates(params, updates)}
-    metrics["grad_norm"] = optax.tree.norm(grads)
+    # As a product: `optax.tree.norm` would first write out every square.
+    metrics["grad_norm"] = jnp.sqrt(optax.tree.vdot(grads, grads))
     return State(state.step + 1, variables, penalties, optimizer), metrics
 
 
@@ -94,17 +95,16 @@ def many_steps(
 ) -> tuple[State, Metrics]:
     """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
 
-    def body(i: ArrayLike, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+    def body(i: ArrayLike, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, metrics = train_step(carry[0], fixed, batches[i])
-        return state, {name: past.at[i].set(metrics[name]) for name, past in carry[1].items()}
+        return state, carry[1].at[i].set(jnp.stack([metrics[name] for name in names]))
 
     _, names = jax.eval_shape(train_step, state, fixed, batches[0])
-    blank = jnp.zeros(len(batches))
-    first = state, dict.fromkeys(names, blank)
-    state, metrics = jax.lax.fori_loop(0, count, body, first) if len(blank) > 1 else body(0, first)
+    first = state, jnp.zeros((len(batches), len(names)))
+    state, table = jax.lax.fori_loop(0, count, body, first) if len(batches) > 1 else body(0, first)
     # At the last step alone: on every step it would cost a small model a tenth of its time.
-    norm = optax.tree.norm(state.variables["params"])
-    return state, metrics | {"param_norm": blank.at[count - 1].set(norm)}
+    norms = jnp.zeros(len(batches)).at[count - 1].set(optax.tree.norm(state.variables["params"]))
+    return state, dict(zip(names, table.T, strict=True), param_norm=norms)
 
 
 parallel_steps = jax.pmap(

@@ -13,7 +13,7 @@ from typing import Any
 
 from reglab.base import home
 
-MNIST = ("mlp", "bh", "frames", "poisson", "combined")
+MNIST = ("mlp", "bh", "frames", "poisson", "combined", "cnn")
 
 
 def train(name: str, *overrides: str) -> dict[str, Any]:
