@@ -93,6 +93,17 @@ def test_a_killed_module_run_ends_as_an_unbroken_one_and_runs_as_a_study():
     assert train.main(study) == 2
 
 
+def test_a_study_stops_if_its_file_is_edited_while_it_runs():
+    def trial(config, dataset):
+        edit("net.py", "nn.relu", "nn.gelu")
+        return {"test_loss": 1.0}
+
+    tree = train.configfile.read("small.yaml", [module("Counter"), "arms={a: {}}", "metrics=[]"])
+    with pytest.raises(UsageError, match=r"before a change to .*net\.py:Counter"):
+        train.study.run(train.study.load(tree), trial, [])
+    assert len(list(Path("run").glob("runs/a/*"))) == 1
+
+
 def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
     subject, workdir = trainer(module("Deep", weights={"stack": 2, "twice/FrameAverage_0#2": None}))
     assert workdir.model.weights == {
@@ -187,7 +198,7 @@ def test_statistics_span_the_devices_and_evaluation_leaves_them_alone():
     model = (
         "model=[{type: module, source: net.py:Counter}, {type: norm, kind: batch}, {type: dense}]"
     )
-    run(model, "steps=1", "data.validation=0", "data.standardize=none")
+    finish(start(model, "steps=1", "data.validation=0", "data.standardize=none", devices=4))
     saved = variables_of()
     assert_close([saved[f"batch_stats:model.1:{n}"][0] for n in ("mean", "var")], [0.35, 1.425])
     assert (saved["counts:model.0:calls"], saved["counts:model.0:mean"]) == (1, 3.5)

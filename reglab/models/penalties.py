@@ -62,20 +62,17 @@ def penalized_apply(
         for a second call of the same layer.
     """
     run = sites.visitor_of(module, variables, *args, **keywords)
-    states = {} if state is LEFT_OUT else state or {}
-    gradients = sites.output_gradients(run, task_loss, _has_gradient_term) if task_loss else {}
+    if task_loss is not None:
+        run = sites.with_gradients(run, task_loss, _has_gradient_term)
 
-    def penalize(site: Site, given: Any) -> tuple[Array, Penalty | None]:
+    def penalize(site: Site, last: Any) -> tuple[Array, Penalty | None]:
         if site.name in skip:
             return site.outputs, None
-        last, gradient = given or (None, None)
-        options = {"key": _key_of(site, key), "mask": mask, "axis_name": axis_name}
-        options |= {} if state is LEFT_OUT else {"state": last}
-        options |= _options(site, gradient)
+        options = _options(site) | ({} if state is LEFT_OUT else {"state": last})
+        options |= {"key": _key_of(site, key), "mask": mask, "axis_name": axis_name}
         return site.outputs, Penalty(site.method, *site.layer.penalty(site.inputs, **options))
 
-    given = {name: (states.get(name), gradients.get(name)) for name in [*states, *gradients]}
-    outputs, updates, found = run(penalize, given)
+    outputs, updates, found = run(penalize, {} if state is LEFT_OUT else state or {})
     penalties = {name: p.replace(value=p.value.sum()) for name, p in found.items() if p}
     return outputs if keywords.get("mutable", False) is False else (outputs, updates), penalties
 
@@ -84,16 +81,16 @@ def _has_gradient_term(site: Site) -> bool:
     return site.method == "frames" and site.layer.spec.gradient_weight > 0
 
 
-def diagnose(run: Callable, keys: Keys, task_loss: Callable[[Any], Array] | None) -> sites.Visit:
-    """Finds each site's diagnostics, penalty or none. `run` is from `sites.visitor_of`."""
+def diagnose(run: sites.Run, keys: Keys, task_loss: Callable[[Any], Array] | None) -> sites.Visit:
+    """Finds each site's diagnostics, whether or not its penalty is on."""
 
-    def measure(site: Site, gradient: Array | None) -> tuple[Array, dict[str, Array]]:
-        options = _options(site, gradient)
-        return site.outputs, site.layer.diagnostics(site.inputs, _key_of(site, keys), **options)
+    def measure(site: Site, _: None) -> tuple[Array, dict[str, Array]]:
+        key = _key_of(site, keys)
+        return site.outputs, site.layer.diagnostics(site.inputs, key, **_options(site))
 
-    if task_loss is None:
-        return run(measure, {})
-    return run(measure, sites.output_gradients(run, task_loss, lambda s: s.method == "frames"))
+    if task_loss is not None:
+        run = sites.with_gradients(run, task_loss, lambda site: site.method == "frames")
+    return run(measure, {})
 
 
 def by_method(groups: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Array]:
@@ -113,9 +110,9 @@ def site_number(name: str) -> int:
     return zlib.crc32(name.encode()) >> 1
 
 
-def _options(site: Site, gradient: Array | None) -> dict[str, Any]:
+def _options(site: Site) -> dict[str, Any]:
     """Those that only some of the layers take."""
-    options = {"output_gradient": gradient, "call_keywords": site.keywords or None}
+    options = {"output_gradient": site.gradient, "call_keywords": site.keywords or None}
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -46,6 +46,7 @@ class Site(NamedTuple):
     inputs: Array
     keywords: dict[str, Any]
     outputs: Array
+    gradient: Array | None = None
 
 
 class Visit(NamedTuple):
@@ -58,13 +59,15 @@ class Visit(NamedTuple):
 
 # From a site and the value given to it, to the layer's outputs and a value to bring back.
 Action = Callable[[Site, Any], tuple[Array, Any]]
+Run = Callable[[Action, Mapping[str, Any]], Visit]
 
 
-def method_of(context: Any) -> str | None:
+def _method_of(context: Any) -> str | None:
     """The method whose layer an intercepted call enters. A subclass's own call comes before it."""
     for method, layer in LAYERS.items():
-        if context.orig_method.func.__qualname__ == f"{layer.__name__}.__call__":
-            return method if isinstance(context.module, layer) else None
+        if isinstance(context.module, layer):
+            is_own = context.orig_method.func.__qualname__ == f"{layer.__name__}.__call__"
+            return method if is_own else None
     return None
 
 
@@ -102,24 +105,36 @@ def visit(
     raise _out_of_reach(missed)
 
 
-def output_gradients(
-    run: Callable[[Action, Mapping[str, Any]], Visit],
-    loss: Callable[[Any], Array],
-    wanted: Callable[[Site], bool],
-) -> dict[str, Array]:
-    """The gradient of the summed loss at each wanted site's outputs. It can be differentiated."""
+def with_gradients(run: Run, loss: Callable[[Any], Array], wanted: Callable[[Site], bool]) -> Run:
+    """A `run` whose wanted sites have the gradient of the summed loss at their outputs.
+
+    A first visit takes that gradient, which can itself be differentiated. The second acts on the
+    first's arrays, so its own forward pass is dead code.
+    """
 
     def outputs(site: Site, _: None) -> tuple[Array, Array | None]:
         return site.outputs, site.outputs if wanted(site) else None
 
-    def nudge(site: Site, change: Array | None) -> tuple[Array, None]:
-        return site.outputs if change is None else site.outputs + change, None
+    def nudge(site: Site, change: Array | None) -> tuple[Array, Array]:
+        return site.outputs if change is None else site.outputs + change, site.inputs
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: run(outputs, {}).found))
-    return jax.grad(lambda changes: loss(run(nudge, changes).outputs).sum())(zeros)
+    def total(changes: dict[str, Array | None]) -> tuple[Array, Visit]:
+        return loss((first := run(nudge, changes)).outputs).sum(), first
+
+    def run_twice(action: Action, given: Mapping[str, Any]) -> Visit:
+        def act(site: Site, values: tuple) -> tuple[Array, Any]:
+            inputs, gradient, own = values
+            return action(site._replace(inputs=inputs, gradient=gradient), own)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: run(outputs, {}).found))
+        gradients, first = jax.grad(total, has_aux=True)(zeros)
+        values = {site: (x, gradients[site], given.get(site)) for site, x in first.found.items()}
+        return first._replace(found=run(act, values).found)
+
+    return run_twice
 
 
-def visitor_of(module: nn.Module, variables: Variables, *args: Any, **keywords: Any) -> Callable:
+def visitor_of(module: nn.Module, variables: Variables, *args: Any, **keywords: Any) -> Run:
     """`visit` for one call of a module, left to take an action and the values given."""
     mutable, method = keywords.pop("mutable", False), keywords.pop("method", None) or "__call__"
 
@@ -145,7 +160,7 @@ class _Visitor:
 
     def __call__(self, call: Callable, args: Any, keywords: Any, context: Any) -> Any:
         outputs, layer = call(*args, **keywords), context.module
-        if self.is_acting or not (method := method_of(context)):
+        if self.is_acting or not (method := _method_of(context)):
             return outputs
         # Counted in the variables, since a transform may trace one call several times.
         names = ("/".join(layer.path) + f"#{n}" * (n > 1) for n in itertools.count(1))

@@ -39,6 +39,13 @@ def of_inputs(configs: Iterable[Config]) -> dict[str, str]:
     return digests | {str(path): sha256(starting.read(path)) for path in starts}
 
 
+def check_unchanged(folder: Path, config: Config, inputs: dict[str, str]) -> None:
+    """Stops a study whose user edits a file while it runs. `inputs` are from `of_inputs`."""
+    for source in config.sources().values():
+        if code.load(source).digest != inputs[source]:
+            raise _refusal(folder, f"made before a change to {source}")
+
+
 def digest(path: Path) -> str:
     """Of a source file, whatever its line endings."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

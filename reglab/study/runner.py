@@ -49,6 +49,7 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
         folders.write(folder / "config.yaml", STUDY_HEADER + configfile.dump(plan.tree))
         with progress.progress_bar(0, total, "trial") as show:
             for done, (result, setting, seed) in enumerate(_jobs(plan, results), 1):
+                fingerprint.check_unchanged(folder, result.entry.configs[setting], inputs)
                 result.trials[setting, seed] = trial = trials.get(result.entry, setting, seed)
                 show(done, trial.metrics, result.entry.name + " diverged" * trial.diverged)
         if hosts.is_first():
