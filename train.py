@@ -19,7 +19,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from reglab import data, study
-from reglab.base import compiling, devices, progress
+from reglab.base import compiling, devices, memory, progress
 from reglab.base.devices import AXIS
 from reglab.base.errors import RunError
 from reglab.base.scores import Row
@@ -136,9 +136,10 @@ class Trainer:
         state, key = initial_state(model, optimizer, examples, rows, np.uint32(config.seed))
         fixed = Fixed(model, optimizer, examples, model.weights, key)
         self.fixed, self.state = jax.device_put(fixed, devices.sharding()), workdir.begin(state)
-        # A CPU runs a convolution several times more slowly inside a compiled loop.
-        is_unlooped = jax.default_backend() == "cpu" and model.convolves(state.variables)
-        self.capacity = 1 if is_unlooped else config.steps_per_call
+        self.capacity = config.steps_per_call
+        if jax.default_backend() == "cpu" and model.convolves(state.variables):
+            self.capacity = 1  # a convolution is several times slower inside a compiled loop
+            memory.keep_freed()
         self.lowered = parallel_steps.lower(*self.arguments(np.zeros((0, config.batch_size))))
         self.lowered.compile()  # outside the timed calls
 

@@ -1,9 +1,11 @@
 """The cases of train.py, on random images of MNIST's shape."""
 
 import importlib.util
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,12 @@ from benchmarks.timing import Case, Contender
 from reglab import data
 from reglab.base import devices
 from reglab.config import configfile
+from reglab.models.cnn import ResNet
+from reglab.models.optimizer import Optimizer
 from reglab.run.workdir import Workdir
 
 STEPS = 100
+_cnn_loop: Contender
 
 
 def steps() -> Iterator[Case]:
@@ -30,7 +35,6 @@ def steps() -> Iterator[Case]:
         dataset = data.load(data.DataConfig(path=path), 0)
     for batch, width in [(128, 256), (32, 64), (1024, 1024)]:
         yield _mlp(dataset, batch, width)
-    yield _cnn(dataset)
     for name, index in {"bh": 2, "frames": 2, "poisson": 1}.items():
         plain = {"no penalty": _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))}
         for preset in ("default", "specified"):
@@ -39,6 +43,7 @@ def steps() -> Iterator[Case]:
     bare = _trainer(dataset, "combined", *(f"model.{index}.penalty=null" for index in (2, 3, 5)))
     ours = _steps(_trainer(dataset, "combined"))
     yield Case("a step of `combined`", ours, parts={"no penalty": _steps(bare)})
+    yield from _cnn(dataset)  # last, since it changes how this process allocates
 
 
 def _trainer(dataset: data.Dataset, name: str, *overrides: str) -> tuple[train.Trainer, float]:
@@ -79,23 +84,32 @@ def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
     )
 
 
-def _cnn(dataset: data.Dataset, count: int = 10) -> Case:
+def _cnn(dataset: data.Dataset, count: int = 10) -> Iterator[Case]:
+    """The Flax loop has a process of its own, with the allocator as a user's script has it."""
     timed = trainer, _ = _trainer(dataset, "cnn", "model.0.options.dropout=0")
-    module, head = (stage.layer for stage in trainer.fixed.model.stages)
-    variables = jax.device_get(trainer.state.variables)
+    optimizer = trainer.config.optimizer.planned(trainer.config.steps)
+    start = jax.device_get(trainer.state.variables), _batches(dataset, count, 128), optimizer
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_cnn, start) as pool:
+        loop = Contender(lambda: pool.submit(_call_cnn).result(), repeats=count)
+        yield Case("a step of `cnn`", _steps(timed, count), {"a Flax loop": loop})
 
+
+def _start_cnn(variables: Any, batches: list[Any], optimizer: Optimizer) -> None:
     def forward(params: Any, stats: Any, x: jax.Array) -> tuple[Any, Any]:
-        own = {"params": params["model.0"], "batch_stats": stats}
-        hidden, changed = module.apply(own, x.reshape(-1, 28, 28), True, mutable="batch_stats")
-        return head.apply({"params": params["model.1"]}, hidden), changed["batch_stats"]
+        own, images = {"params": params["model.0"], "batch_stats": stats}, x.reshape(-1, 28, 28)
+        hidden, changed = devices.on_one_device(  # its batch norm names the trainer's axis
+            lambda: ResNet(dropout=0).apply(own, images, True, mutable="batch_stats")
+        )
+        return nn.Dense(10).apply({"params": params["model.1"]}, hidden), changed["batch_stats"]
 
-    def plain(*arguments: Any) -> Any:  # the module's batch norm names the trainer's axis
-        return devices.on_one_device(lambda: forward(*arguments))
+    global _cnn_loop
+    jax.config.update("jax_default_matmul_precision", "highest")
+    stats = variables["batch_stats"]["model.0"]
+    _cnn_loop = _flax_steps(forward, variables["params"], stats, batches, optimizer.build())
 
-    optimizer = trainer.config.optimizer.planned(trainer.config.steps).build()
-    start = variables["params"], variables["batch_stats"]["model.0"]
-    loop = _flax_steps(plain, *start, _batches(dataset, count, 128), optimizer)
-    return Case("a step of `cnn`", _steps(timed, count), {"a Flax loop": loop})
+
+def _call_cnn() -> Any:
+    return _cnn_loop.call()
 
 
 def _batches(dataset: data.Dataset, count: int, size: int) -> list[Any]:
