@@ -121,6 +121,8 @@ def _select(
     found = best_subsets(design[:, others], values, most, intercept=bool(constant), exact=ROUNDING)
     blank = fit(constant, values)
     slack = ROUNDING * np.nan_to_num(abs(np.mean(blank.train - whole.train)), posinf=0)
+    if isinstance(fit.train.losses, SquaredError):  # a constant target has only its own rounding
+        slack += (1e-14 * np.abs(values).max()) ** 2
 
     fits = [blank] if constant else []
     for size in _sizes_to_try(len(found) - 1):

@@ -72,6 +72,7 @@ def pretend(*overrides):
 
 
 def test_a_study_tunes_compares_reports_and_resumes(monkeypatch):
+    jax.clear_caches()  # another test may have compiled the same program
     compiled, runs = [], []
 
     def note(event, seconds, **_):
