@@ -2,6 +2,7 @@ import atexit
 import os
 import shutil
 import tempfile
+import uuid
 
 # Set before JAX starts, here and in the processes that the tests start.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # so that pmap has a batch to split
@@ -11,10 +12,22 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"])
+# The bucket clients must find no credentials, and must not ask the cloud for any.
+os.environ |= {
+    "NO_GCE_CHECK": "true",
+    "FSSPEC_GCS_TOKEN": "anon",
+    "GCSFS_NO_TELEMETRY": "1",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
+    "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+    "TENSORSTORE_GCS_BACKEND": "gcs",
+}
 
 import numpy as np
 import pytest
 import runs
+
+from reglab.base import home
 
 
 @pytest.fixture
@@ -31,3 +44,23 @@ def scratch_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def small(scratch_folders):
     runs.write_small()
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    from gcp_storage_emulator.server import create_server
+
+    port = runs.free_port()
+    with (
+        create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in ("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"):
+            patch.setenv(name, f"http://127.0.0.1:{port}")
+        yield
+
+
+@pytest.fixture
+def bucket(emulator):
+    """An empty folder of a bucket on loopback."""
+    return home.user_path(f"gs://bucket/{uuid.uuid4().hex}")

@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def test_predictions_are_written_as_text_even_if_they_cannot_be_scored(small, ca
     assert "stray" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("arguments", ["gs://x --evaluate", "run --predictions gs://x/p.csv"])
+@pytest.mark.parametrize("arguments", ["s3://x --evaluate", "run --predictions gs://x/p.csv"])
 def test_a_url_is_refused_before_a_run_is_opened(capsys, arguments):
     assert train.main(arguments.split()) == 2
-    assert "gs:// is not supported" in capsys.readouterr().err
+    assert re.search("(s3|gs):// is not supported", capsys.readouterr().err)

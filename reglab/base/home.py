@@ -1,8 +1,9 @@
-"""Where the shipped files and the caches are."""
+"""Where the shipped files, the caches and the user's paths are."""
 
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from reglab.base.errors import UsageError, suggest
 
@@ -39,8 +40,30 @@ def local_path(name: str | Path) -> Path:
     """The path that a user typed. A URL is refused, since it would name a folder such as `gs:`."""
     if scheme := re.match(r"(\w[\w+.-]+):/", str(name)):  # one slash, as a Path drops the other
         raise UsageError(
-            f"{name!s:.300} is a URL, and {scheme[1]:.20}:// is not supported; "
-            "give the path of a local or mounted folder or file"
+            f"{name!s:.300} is a URL, and {scheme[1]:.20}:// is not supported here; "
+            "give a local or mounted path. Runs and data may also be in gs://BUCKET/"
         )
     # Unlike Path.expanduser, this leaves a name such as `~backup` alone, and does not raise.
     return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def is_bucket(path: object) -> bool:
+    return str(path).startswith("gs://")
+
+
+def user_path(name: Any) -> Path:
+    """An absolute path. That of a bucket is Orbax's kind, which has pathlib's methods."""
+    if not is_bucket(name):
+        return local_path(name).resolve()
+    from reglab.base import buckets  # its imports would slow down every local run
+
+    return buckets.path(str(name))
+
+
+def local_copy(path: Path) -> Path:
+    """A local path as it is, or the cache's copy of a bucket's file, folder or glob."""
+    if not is_bucket(path):
+        return path
+    from reglab.base import buckets
+
+    return buckets.download(str(path), cache_folder() / "buckets")

@@ -2,29 +2,29 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePath
 from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import pydantic
 
 from reglab.base.errors import UsageError, suggest
-from reglab.base.home import local_path
+from reglab.base.home import user_path
 from reglab.base.text import brief
 
 GROUPED = re.compile(r"\+?[1-9]\d{0,2}\.\d{3}")  # 10.000 is ten thousand in much of the world
 Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]  # of one axis of a layer
 
 
-def _absolute(path: Any) -> Any:
+def _absolute(path: Any, refuse: Callable[[Any], Path]) -> Path:
     try:
-        return local_path(path).resolve() if isinstance(path, str | Path) else path
+        return user_path(path) if isinstance(path, str | PurePath) else refuse(path)
     except UsageError as error:  # so that pydantic names the key
         raise ValueError(str(error)) from error
 
 
-UserPath = Annotated[Path, pydantic.BeforeValidator(_absolute)]
+UserPath = Annotated[Path, pydantic.WrapValidator(_absolute), pydantic.PlainSerializer(str)]
 
 
 class Section(pydantic.BaseModel):
