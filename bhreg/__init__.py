@@ -2,6 +2,8 @@
 
 from bhreg.audit import diagnostics, ratio_curve, sup_bounds, worst_response
 from bhreg.basis import Basis, basis_from_exponents, full_basis, random_basis
+from bhreg.finder import find
+from bhreg.found import Found
 from bhreg.layer import Polynomial
 from bhreg.polynomial import evaluate, monomials, normalize
 from bhreg.pruning import Pruned, prune
@@ -13,6 +15,7 @@ from bhreg.text import formula
 __all__ = [
     "PRESETS",
     "Basis",
+    "Found",
     "Info",
     "Polynomial",
     "Pruned",
@@ -22,6 +25,7 @@ __all__ = [
     "bound",
     "diagnostics",
     "evaluate",
+    "find",
     "formula",
     "full_basis",
     "monomials",

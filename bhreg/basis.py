@@ -91,7 +91,7 @@ def full_basis(n: int, degree: int, support: int, *, lower_degrees: bool = False
     Raises:
         ValueError: if the basis would have more than `MAX_TERMS` terms.
     """
-    _check_sizes(n=n, degree=degree, support=support)
+    check_sizes(n=n, degree=degree, support=support)
     shapes = combinatorics.count(n, degree, support, lower_degrees)
     if (total := sum(shapes.values())) > MAX_TERMS:
         raise ValueError(
@@ -106,7 +106,7 @@ def random_basis(
     n: int, degree: int, support: int, terms: int, *, lower_degrees: bool = False, seed: int = 0
 ) -> Basis:
     """`terms` distinct monomials, drawn uniformly from a full basis of any size."""
-    _check_sizes(n=n, degree=degree, support=support, terms=terms)
+    check_sizes(n=n, degree=degree, support=support, terms=terms)
     shapes = combinatorics.count(n, degree, support, lower_degrees)
     if terms > (most := min(sum(shapes.values()), MAX_TERMS)):
         raise ValueError(f"terms must be at most {most:,}, got {terms:,}")
@@ -119,13 +119,13 @@ def basis_from_exponents(alpha: Int[ArrayLike, "terms n"]) -> Basis:
     alpha = np.asarray(alpha)
     if alpha.ndim != 2 or not alpha.size:
         raise ValueError(f"alpha must have shape [terms, n], got {alpha.shape}")
-    if (alpha < 0).any() or (alpha != np.round(alpha)).any() or not alpha.any():
-        raise ValueError("alpha must hold non-negative integers, not all zero")
-    _check_sizes(degree=(degree := int(alpha.sum(1).max())))
+    if (alpha < 0).any() or (alpha != np.round(alpha)).any():
+        raise ValueError("alpha must hold non-negative integers")
+    check_sizes(degree=(degree := int(alpha.sum(1).max(initial=1))))
     n = alpha.shape[1]
     terms, variables = np.nonzero(alpha)
     slots = np.arange(len(terms)) - np.searchsorted(terms, terms)
-    factors = np.zeros((len(alpha), slots.max() + 1), np.int32)
+    factors = np.zeros((len(alpha), slots.max(initial=0) + 1), np.int32)
     factors[terms, slots] = alpha[terms, variables].astype(np.int32) * n + variables
     basis = _basis(n, degree, factors.shape[1], factors)
     _check_distinct("alpha", basis.factors)
@@ -137,7 +137,7 @@ def _basis(n: int, degree: int, support: int, factors: np.ndarray) -> Basis:
     return Basis(int(n), int(degree), int(support), factors, *arrange(factors, n))
 
 
-def _check_sizes(**sizes: int) -> None:
+def check_sizes(**sizes: int) -> None:
     for name, value in sizes.items():
         if not isinstance(value, int | np.integer) or value < 1:
             raise ValueError(f"{name} must be a positive integer, got {value!r}")

@@ -2,13 +2,12 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
@@ -46,49 +45,47 @@ def near_best(losses: list[np.ndarray], errors: float = 1, slack: float = 0) -> 
 
 
 def descend(
-    weights: np.ndarray,
-    designs: Sequence[np.ndarray],
-    objectives: Sequence[Objective],
-    iterations: int,
-    *,
-    width: int,
+    weights: np.ndarray, designs: list[np.ndarray], objectives: list[Objective], iterations: int
 ) -> np.ndarray:
-    """The last iterate of L-BFGS within one standard error of its best on the second split.
-
-    Each round measures the step and the loss in units of the error that it starts from, and starts
-    from float64. So neither the targets' units nor a far start cost any precision.
-    """
-    rows, rank = designs[0].shape
-    padding = (0, 0), (0, width - rank)  # so that every set shares a compilation
-    path, held_out = [weights], [objectives[1](designs[1] @ weights)]
-    losses, slopes = objectives[0].with_slopes(designs[0] @ weights)
-    if held_out[0].mean() > 2 * losses.mean():
+    """The last iterate of L-BFGS within one standard error of its best on the second split."""
+    (design, held_out), (objective, judge), path = designs, objectives, [weights]
+    if judge(held_out @ weights).mean() > 2 * objective(design @ weights).mean():
         # The start is overconfident already, so two steps from flat values towards it come first.
-        level = designs[0].mean(0)
-        flat = np.outer(level, level @ weights)
+        flat = np.outer(design.mean(0), design.mean(0) @ weights)
         path[:0] = [flat + share * (weights - flat) for share in (0.25, 0.5)]
-        held_out[:0] = [objectives[1](designs[1] @ each) for each in path[:2]]
     longest = len(path) + iterations
-    while len(path) < longest:
-        size, slope = np.abs(losses).mean(), np.linalg.norm(slopes) / rows**0.5
-        pull = np.linalg.norm(designs[0].T @ slopes) / rows
-        if not (0 < size < np.inf and TOLERANCE * slope < pull < np.inf):
-            break
-        unit = size / slope
-        splits = [
-            (f.cast(x @ path[-1]), np.pad(unit * x, padding).astype(f.dtype), f.targets)
-            for f, x in zip(objectives, designs, strict=True)
-        ]
-        count, left, steps, scores = jax.device_get(
-            _lbfgs(objectives[0].loss, iterations, size, *splits)
-        )
-        count = min(count, longest - len(path))
-        path += list(path[-1] + unit * steps[:count, :rank].astype(float))
-        held_out += list(scores[:count].astype(float))
-        if not (count and left < 0.01):  # another round would have much the same units
-            break
-        losses, slopes = objectives[0].with_slopes(designs[0] @ path[-1])
-    return path[near_best(held_out[: _until_separated(path, designs[0], objectives[0])])[-1]]
+    while len(path) < longest and _extend(path, design, objective, longest - len(path)):
+        pass
+    path = path[: _until_separated(path, design, objective)]
+    return path[near_best([judge(held_out @ each) for each in path])[-1]]
+
+
+def _extend(path: list[np.ndarray], design: np.ndarray, objective: Objective, most: int) -> bool:
+    """Adds a round of iterates, and says whether the loss fell so far that it needs new units.
+
+    The step and the loss are in units of the error at the start, so the targets' own do not matter.
+    """
+    from scipy.optimize import minimize  # slow to import
+
+    start, rows = path[-1], len(design)
+    losses, slopes = objective.with_slopes(design @ start)
+    size, slope = np.abs(losses).mean(), np.linalg.norm(slopes) / rows**0.5
+    if not (0 < size < np.inf and TOLERANCE * slope < np.linalg.norm(design.T @ slopes) / rows):
+        return False
+
+    def moved(step: np.ndarray) -> np.ndarray:
+        return start + size / slope * step.reshape(start.shape)
+
+    def scaled(step: np.ndarray) -> tuple[float, np.ndarray]:
+        losses, slopes = objective.with_slopes(design @ moved(step))
+        if not np.isfinite(losses.sum() + slopes.sum()):
+            return 2, 0 * step  # worse than the start, so the line search steps back
+        return losses.mean() / size, (design.T @ slopes).ravel() / rows / slope
+
+    options: Any = {"options": {"maxiter": most, "ftol": 1e-8, "gtol": 0}, "method": "L-BFGS-B"}
+    options["callback"] = lambda step: path.append(moved(step))
+    result = minimize(scaled, np.zeros(start.size), jac=True, **options)
+    return result.nit > 0 and result.fun < 0.01
 
 
 def _until_separated(path: list[np.ndarray], design: np.ndarray, objective: Objective) -> int:
@@ -104,40 +101,6 @@ def _until_separated(path: list[np.ndarray], design: np.ndarray, objective: Obje
         return 0 <= total < blank and objective(2 * design @ weights).sum() <= total
 
     return bisect.bisect_left(path, True, key=is_separated) + 1
-
-
-@functools.partial(jax.jit, static_argnames="iterations")
-def _lbfgs(
-    loss: Loss, iterations: int, size: Array, train: tuple, validation: tuple
-) -> tuple[Any, ...]:
-    """The count of useful iterates, the loss over `size`, their weights and held-out losses."""
-
-    def losses(split: tuple, weights: Array) -> Float[Array, " examples"]:
-        base, design, targets = split
-        change = jnp.matmul(design, weights, precision="highest").reshape(base.shape)
-        return _losses(loss, base + change, targets)
-
-    def objective(weights: Array) -> Array:
-        return (losses(train, weights) / size).mean().astype(weights.dtype)
-
-    def iterate(carry: tuple) -> tuple:
-        _, count, weights, state, path, held_out = carry
-        value, grad = optax.value_and_grad_from_state(objective)(weights, state=state)
-        step, state = solver.update(
-            grad, state, weights, value=value, grad=grad, value_fn=objective
-        )
-        weights, fell = weights + step, optax.tree.get(state, "value") < value - 1e-6 * abs(value)
-        path = path.at[count].set(weights)
-        held_out = held_out.at[count].set(losses(validation, weights).astype(held_out.dtype))
-        return fell & (count + 1 < iterations), count + fell, weights, state, path, held_out
-
-    (base, design, _), solver = train, optax.lbfgs()
-    start = jnp.zeros((design.shape[1], base.size // len(base)), base.dtype)
-    path = jnp.zeros((iterations, *start.shape), base.dtype)
-    held_out = jnp.zeros((iterations, len(validation[0])), base.dtype)
-    first = True, 0, start, solver.init(start), path, held_out
-    _, count, _, state, path, held_out = jax.lax.while_loop(lambda carry: carry[0], iterate, first)
-    return count, optax.tree.get(state, "value"), path, held_out
 
 
 @jax.jit

@@ -1,22 +1,22 @@
 """Evaluates a polynomial by matrix products."""
 
 import functools
-import itertools
 import math
-import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from bhreg.basis import Basis
+from bhreg.powers import design, operands, powers_of, products, table_of
 
 # Held at once; a larger batch goes in chunks, recomputed for the gradient. On a CPU, scratch memory
 # past 32 MB is mapped anew on every call, and those page faults cost more than recomputing.
 MAX_PRODUCTS = {"cpu": 2**22, "other": 2**26}
 GATHERED = 2**16  # products of scattered terms at once, so that they stay in the cache
+_design = jax.jit(design)
 
 
 def evaluate(
@@ -43,13 +43,13 @@ def _evaluate(coeffs: Array, h: Array, basis: Basis) -> Array:
     coeffs, h = as_coeffs(coeffs, basis), as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
     *matrices, rest = block_matrices(coeffs.reshape(len(basis), -1), basis)
-    products = sum(b * (leads + tails * o) for b, leads, tails, o in map(jnp.shape, matrices))
+    per_point = sum(b * (leads + tails * o) for b, leads, tails, o in map(jnp.shape, matrices))
     limit = MAX_PRODUCTS.get(jax.default_backend(), MAX_PRODUCTS["other"])
     f = functools.partial(_sum_blocks, [m.mT for m in matrices], basis)
-    if products * len(points) <= limit:
+    if per_point * len(points) <= limit:
         values = f(points)
     else:
-        chunks = _in_chunks(points, max(limit // 2 // products, 16))
+        chunks = _in_chunks(points, max(limit // 2 // per_point, 16))
         values = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[: len(points)]
     if len(rest):
         values += _sum_scattered(rest, basis, points)
@@ -71,20 +71,7 @@ def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> lis
 
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
-    return _monomials(_unwrapped(h), basis)
-
-
-@jax.jit
-def _monomials(h: Array, basis: Basis) -> Array:
-    table = jnp.concatenate(_powers(as_points(h, basis).T, basis.degree))
-    return _products(table, basis.factors).T
-
-
-@jax.jit
-def monomial_means(h: Float[Array, "batch n"], basis: Basis) -> Float[Array, " terms"]:
-    """`monomials(h, basis).mean(0)` without the matrix: P is linear in c, so it is a gradient."""
-    blank = jnp.full(len(basis), jnp.zeros_like(h.sum()))  # to vary as h does under `shard_map`
-    return jax.grad(lambda coeffs: evaluate(coeffs, h, basis).mean())(blank)
+    return _design(as_points(h, basis), basis)
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -169,18 +156,6 @@ def _balance(coeffs: np.ndarray, h: np.ndarray, basis: Basis) -> tuple[np.ndarra
     return (coeffs.T * 2.0 ** (powers * shifts[variables]).sum(1)).T, h * 2.0**-shifts
 
 
-def _powers(points: Array, degree: int) -> list[Array]:
-    # Repeated products, because `h ** 0.0` has a NaN gradient at 0.
-    return [jnp.ones_like(points), *itertools.accumulate([points] * degree, operator.mul)]
-
-
-def _products(
-    table: Inexact[Array, "rows batch"], factors: Int[ArrayLike, "terms factors"]
-) -> Inexact[Array, "terms batch"]:
-    rows = (table.at[column].get(mode="promise_in_bounds") for column in jnp.transpose(factors))
-    return functools.reduce(operator.mul, rows)
-
-
 def _in_chunks(x: ArrayLike, most: int) -> Array:
     """Splits the first axis into equal chunks of at most `most`, padded with zeros."""
     x = jnp.asarray(x)
@@ -193,11 +168,10 @@ def _sum_blocks(
     matrices: list[Array], basis: Basis, points: Inexact[Array, "batch n"]
 ) -> Inexact[Array, "batch outputs"]:
     """Horner's rule: a matrix product sums over the lead, and then each factor of the tail goes."""
-    powers = _powers(points, basis.degree)
+    powers = powers_of(points, basis.degree)
     total = jnp.zeros((), points.dtype)
     for matrix, stack in zip(matrices, basis.stacks, strict=True):
-        leads = jnp.stack([jnp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
-        tail = [jnp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
+        leads, tail = operands(powers, stack)
         y = jnp.matmul(leads, jax.lax.collapse(matrix, 2), precision="highest")
         for factor in reversed(tail):
             y = y.reshape(*y.shape[:2], y.shape[2] // basis.n, basis.n)
@@ -209,10 +183,10 @@ def _sum_blocks(
 def _sum_scattered(
     coeffs: Inexact[Array, "scattered outputs"], basis: Basis, points: Inexact[Array, "batch n"]
 ) -> Inexact[Array, "batch outputs"]:
-    table = jnp.concatenate(_powers(points.T, basis.degree))  # so that a factor is a contiguous row
+    table = table_of(points, basis.degree)
 
     def sum_terms(coeffs: Array, factors: ArrayLike) -> Array:
-        return jnp.matmul(coeffs.T, _products(table, factors), precision="highest").T
+        return jnp.matmul(coeffs.T, products(table, factors), precision="highest").T
 
     # At least as many as the table has rows, since each chunk adds a whole table to the gradient.
     if len(coeffs) <= (most := max(GATHERED // max(len(points), 1), len(table))):

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from bhreg.basis import Basis
 from bhreg.descent import Loss, Objective, near_best
-from bhreg.polynomial import check_coeffs, evaluate, is_extreme, monomial_means
+from bhreg.polynomial import check_coeffs, evaluate, is_extreme
+from bhreg.powers import design, finite, term_sums, units_of
 from bhreg.refit import Fit, Refitter, Sample, SquaredError
 from bhreg.selection import best_subsets
 
@@ -73,12 +74,12 @@ def prune(
         raise ValueError(f"max_terms must be at least 1, got {max_terms}")
     check_coeffs(coeffs, basis)
     dtype, outputs = jnp.result_type(np.asarray(coeffs), jnp.float32), np.shape(coeffs)[1:]
-    trained = _finite("coeffs", coeffs).reshape(len(basis), -1)
+    trained = finite("coeffs", coeffs).reshape(len(basis), -1)
     h, held_out = _points("train", train, basis), _points("validation", validation, basis)
 
     # From here on each variable is in units of its largest value, so that no power overflows.
-    units = np.where(h.any(0), np.abs(h).max(0), 1)
-    term_units, spreads = _design(units[None], basis.factors)[0], _spreads(h / units, basis)
+    units = units_of(h)
+    term_units, spreads = design(units[None], basis)[0], _spreads(h / units, basis)
     trained = trained * term_units[:, None]
     ranked = np.argsort(-spreads * np.linalg.norm(trained, axis=1), kind="stable")
     constant = np.flatnonzero(basis.degrees() == 0)
@@ -93,7 +94,7 @@ def prune(
         shape = (len(points), *outputs)
         exact = loss is SQUARED_ERROR
         losses = SquaredError(targets, shape) if exact else Objective(loss, targets, shape, dtype)
-        samples.append(Sample(_design(points / units, np.asarray(basis.factors)[pool]), losses))
+        samples.append(Sample(design(points / units, basis.subset(pool)), losses))
     fit, means = _select(
         Refitter(samples[0], samples[1], iterations), trained[pool], ranking, max_terms
     )
@@ -113,12 +114,12 @@ def _select(
     fit: Refitter, trained: np.ndarray, ranking: list[int], most: int
 ) -> tuple[Fit, dict[int, float]]:
     """The fit to keep, and each size's loss. The constant is the last column, and has no rank."""
-    design, everything = fit.train.design, list(range(len(trained)))
+    x, everything = fit.train.design, list(range(len(trained)))
     others, constant = everything[: len(ranking)], everything[len(ranking) :]
     # Whatever the loss, the search is for the sets that come closest to its fit by every column.
-    whole = fit(everything, design @ trained)
-    values = design @ whole.coeffs
-    found = best_subsets(design[:, others], values, most, intercept=bool(constant), exact=ROUNDING)
+    whole = fit(everything, x @ trained)
+    values = x @ whole.coeffs
+    found = best_subsets(x[:, others], values, most, intercept=bool(constant), exact=ROUNDING)
     blank = fit(constant, values)
     slack = ROUNDING * np.nan_to_num(abs(np.mean(blank.train - whole.train)), posinf=0)
     if isinstance(fit.train.losses, SquaredError):  # a constant target has only its own rounding
@@ -180,33 +181,17 @@ def _sizes_to_try(most: int) -> list[int]:
 
 def _spreads(points: np.ndarray, basis: Basis) -> Float[np.ndarray, " terms"]:
     """Standard deviations, or root mean squares if no constant can take up the terms' means."""
-    with jax.enable_x64():
-        means, squares = (np.asarray(monomial_means(x, basis)) for x in (points, points**2))
+    weights = np.full(len(points), 1 / len(points))
+    means, squares = (term_sums(weights, x, basis) for x in (points, points**2))
     return np.sqrt(np.maximum(squares - means**2 * (0 in basis.degrees()), 0))
 
 
-def _design(points: np.ndarray, factors: ArrayLike) -> Float[np.ndarray, "examples terms"]:
-    """`monomials`, in float64 and with nothing to compile."""
-    powers, variables = np.divmod(np.asarray(factors), points.shape[1])
-    return np.prod(points[:, variables] ** powers, -1)
-
-
 def _points(name: str, split: Split, basis: Basis) -> Float[np.ndarray, "examples n"]:
-    h = _finite(f"the points of {name}", split[0])
+    h = finite(f"the points of {name}", split[0])
     if h.ndim != 2 or h.shape[1] != basis.n or not h.size:
         raise ValueError(f"{name} needs points of shape [examples, {basis.n}], got {h.shape}")
-    targets = [_finite(f"the targets of {name}", leaf) for leaf in jax.tree.leaves(split[1])]
+    targets = [finite(f"the targets of {name}", leaf) for leaf in jax.tree.leaves(split[1])]
     lengths = [len(leaf) for leaf in targets if leaf.ndim]
     if lengths and len(h) not in lengths:
         raise ValueError(f"{name} has {len(h)} points, but {lengths[0]} targets")
     return h
-
-
-def _finite(name: str, x: ArrayLike) -> np.ndarray:
-    if np.iscomplexobj(x):
-        raise ValueError(f"{name} must be real")
-    x = np.asarray(x, float)
-    if not np.isfinite(x).all():
-        row = np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]
-        raise ValueError(f"{name} must be finite, but row {row} holds NaN or infinity")
-    return x

@@ -51,17 +51,11 @@ class Refitter:
     def __call__(self, columns: list[int], start: Values) -> Fit:
         samples = train, validation = self.train, self.validation
         design, whitening = self._whiten(columns)
-        if isinstance(train.losses, SquaredError):
-            weights = design.T @ train.losses.targets / len(design)
-        else:
-            designs = design, validation.design[:, columns] @ whitening
-            weights = descend(
-                design.T @ start / len(design),
-                designs,
-                (train.losses, validation.losses),
-                self.iterations,
-                width=train.design.shape[1],
-            )
+        is_exact = isinstance(train.losses, SquaredError)
+        weights = design.T @ (train.losses.targets if is_exact else start) / len(design)
+        if not is_exact:
+            designs = [design, validation.design[:, columns] @ whitening]
+            weights = descend(weights, designs, [train.losses, validation.losses], self.iterations)
         coeffs = np.zeros((train.design.shape[1], start.shape[1]))
         coeffs[columns] = whitening @ weights
         return Fit(columns, coeffs, *(each.losses(each.design @ coeffs) for each in samples))

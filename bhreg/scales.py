@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bhreg.basis import Basis
-from bhreg.polynomial import divisor, monomial_means
+from bhreg.polynomial import divisor, evaluate
 
 GAIN = 64.0  # so that Adam's short steps reach a standardised target, even at a rate of 0.001
 MOST_DAMPING = 1e6  # d! itself would overflow
@@ -30,7 +30,10 @@ def measure(h: Float[Array, "batch n"], basis: Basis, gain: float) -> dict[str, 
     """
     h = jax.lax.stop_gradient(h)
     inputs = divisor(jnp.abs(h).max(0, initial=0))
-    sizes = jnp.sqrt(divisor(monomial_means((h / inputs[None]) ** 2, basis)))
+    blank = jnp.full(len(basis), jnp.zeros_like(h.sum()))  # to vary as h does under `shard_map`
+    # P is linear in c, so its gradient gives each term's mean without a design matrix.
+    squares = jax.grad(lambda c: evaluate(c, (h / inputs[None]) ** 2, basis).mean())(blank)
+    sizes = jnp.sqrt(divisor(squares))
     return {"input_scales": inputs, "scales": (gain * _damping(basis)).astype(h.dtype) / sizes}
 
 

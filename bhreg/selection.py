@@ -1,11 +1,61 @@
 """Chooses the columns of a least-squares fit, by additions, drops and swaps, in NumPy float64."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
 COLLINEAR = 1e-10  # a column with less of its square outside the others' span adds nothing
 TIE = 1e-9  # relative. A closer choice goes to the earlier column, and not to rounding.
 AHEAD = 10  # sizes past the largest wanted: a wrong column often leaves only once the rest are in
+
+
+class Walk:
+    """A walk through sets of labelled columns. The columns on offer may change as it goes.
+
+    Attributes:
+        floor: a squared error that counts as none.
+        active: the labels of the present set.
+        records: for each size, the least squared error seen, and its set.
+    """
+
+    def __init__(self, floor: float, active: Sequence[Any] = ()) -> None:
+        self.floor, self.active = floor, list(active)
+        self.records: dict[int, tuple[float, list[Any]]] = {}
+        self.seen: set[frozenset[Any]] = set()
+
+    def advance(self, x: np.ndarray, y: np.ndarray, labels: Sequence[Any], most: int) -> None:
+        """Moves among the columns of `x`, of norm 1, until no move is left within `most` of them.
+
+        It drops a column if that beats the smaller size's record, or else makes the best swap, or
+        else adds the best column. The outputs in `y` share their columns, and their errors add up.
+        """
+        active = [labels.index(label) for label in self.active]
+        while True:
+            error, gains, costs, swaps = moves(x[:, active], x, y)
+            size, margin = len(active), TIE * error + self.floor
+            self.active, swaps[:, active] = [labels[column] for column in active], 0
+            self.seen.add(frozenset(self.active))
+            if error < self._record(size) - margin:
+                self.records[size] = error, self.active
+
+            steps = []
+            if size and error + costs.min() < self._record(size - 1) - margin:
+                steps.append(_without(active, _best(-costs)))
+            if size and swaps.max() > margin:
+                leaving, joining = divmod(_best(swaps), len(gains))
+                steps.append([*_without(active, leaving), joining])
+            if unseen := [s for s in steps if frozenset(labels[c] for c in s) not in self.seen]:
+                active = unseen[0]
+            elif size < most and error > self.floor and gains.max(initial=0) > 0:
+                active = [*active, _best(gains)]
+            else:
+                return
+
+    def _record(self, size: int) -> float:
+        return self.records[size][0] if size in self.records else math.inf
 
 
 def best_subsets(
@@ -16,56 +66,39 @@ def best_subsets(
     intercept: bool,
     exact: float,
 ) -> list[list[int]]:
-    """The best set of columns found for each size, from 0 up to `most`.
+    """The best set of columns found for each size, from 0 up to `most`, whatever their units.
 
-    It drops a column if that beats the smaller size's record, or else makes the best swap, or else
-    adds the best column. The sets do not depend on the units of a column or of y.
-
-    Args:
-        x: the candidate columns.
-        y: the targets. The outputs share their columns, and their squared errors add up.
-        most: the largest size.
-        intercept: every fit also has a constant, which is not counted.
-        exact: no column is added once less than this share of the sum of squares is left.
+    With `intercept`, every fit also has a constant, which is not counted. No column is added once
+    less than the share `exact` of the sum of squares is left.
     """
-    x, y = _standardize(x, intercept), y - intercept * y.mean(0)
-    # The triangle has the same inner products, so a move's cost does not grow with the rows.
-    x, y = np.hsplit(np.linalg.qr(np.hstack([x, y]), mode="r"), [x.shape[1]])
-    floor = exact * np.sum(y**2)
-
-    records: dict[int, tuple[float, list[int]]] = {}
-    active: list[int] = []
-    seen: set[frozenset[int]] = set()
-    while True:
-        error, gains, costs, swaps = _moves(x, y, active)
-        size, margin = len(active), TIE * error + floor
-        seen.add(frozenset(active))
-        if size not in records or error < records[size][0] - margin:
-            records[size] = error, active
-
-        moves = []
-        if size and error + costs.min() < records[size - 1][0] - margin:
-            moves.append(_without(active, _best(-costs)))
-        if size and swaps.max() > margin:
-            leaving, joining = divmod(_best(swaps), len(gains))
-            moves.append([*_without(active, leaving), joining])
-        if unseen := [move for move in moves if frozenset(move) not in seen]:
-            active = unseen[0]
-        elif size < most + AHEAD and error > floor and gains.max(initial=0) > 0:
-            active = [*active, _best(gains)]
-        else:
-            return [records[size][1] for size in sorted(records)[: most + 1]]
+    x, y = compress(standardize(x, intercept), y - intercept * y.mean(0))
+    walk = Walk(exact * np.sum(y**2))
+    walk.advance(x, y, range(x.shape[1]), most + AHEAD)
+    return [walk.records[size][1] for size in sorted(walk.records)[: most + 1]]
 
 
-def _standardize(x: np.ndarray, intercept: bool) -> np.ndarray:
-    """Columns of norm 1. One that varies only by rounding becomes 0."""
-    centred = x - intercept * x.mean(0)
-    norms = np.linalg.norm(centred, axis=0)
-    return centred / np.where(norms > 1e-12 * np.linalg.norm(x, axis=0), norms, np.inf)
+def compress(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same inner products in fewer rows, so that a move's cost does not grow with the rows."""
+    triangle = np.linalg.qr(np.hstack([x, y]), mode="r")
+    return triangle[:, : x.shape[1]], triangle[:, x.shape[1] :]
 
 
-def _moves(
-    x: np.ndarray, y: np.ndarray, active: list[int]
+def residual(x: Float[np.ndarray, "rows columns"], y: np.ndarray) -> np.ndarray:
+    q = np.linalg.qr(x).Q
+    return y - q @ (q.T @ y)
+
+
+def standardize(x: Float[np.ndarray, "rows columns"], intercept: bool = True) -> np.ndarray:
+    """Columns of norm 1, centred if there is an intercept. One that only rounding varies is 0."""
+    means = intercept * x.mean(0)
+    x = x - means
+    norms = np.sqrt(np.einsum("rc,rc->c", x, x))
+    x *= 1 / np.where(norms > 1e-12 * len(x) ** 0.5 * np.abs(means), norms, np.inf)
+    return x
+
+
+def moves(
+    active: Float[np.ndarray, "rows active"], x: Float[np.ndarray, "rows columns"], y: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray, Float[np.ndarray, "active columns"]]:
     """The squared error, and what each addition gains, each drop costs and each swap gains.
 
@@ -73,17 +106,17 @@ def _moves(
     c²/d. Dropping a column frees the direction u that only it spans. With b = uᵀy and v = uᵀx, that
     costs b², and x then gains (c + bv)²/(d + v²).
     """
-    q, triangle = np.linalg.qr(x[:, active])
-    qx, qy = q.T @ x, q.T @ y
-    rest, residual = x - q @ qx, y - q @ qy
-    c, d = rest.T @ residual, np.sum(rest**2, 0)
+    q, triangle = np.linalg.qr(active)
+    qy = q.T @ y
+    left = y - q @ qy
+    qx, c = np.vsplit(np.hstack([q, left]).T @ x, [len(qy)])
+    d = 1 - np.sum(qx**2, 0)
     u = np.linalg.inv(triangle)
     u /= np.linalg.norm(u, axis=1, keepdims=True)
     b, v = u @ qy, u @ qx
-    squares, costs = np.sum(c**2, 1), np.sum(b**2, 1)
-    regained = _gain(squares + 2 * v * (b @ c.T) + v**2 * costs[:, None], d + v**2)
-    regained[:, active] = 0
-    return np.sum(residual**2), _gain(squares, d), costs, regained - costs[:, None]
+    squares, costs = np.sum(c**2, 0), np.sum(b**2, 1)
+    regained = _gain(squares + v * (2 * b @ c + v * costs[:, None]), d + v**2)
+    return np.sum(left**2), _gain(squares, d), costs, regained - costs[:, None]
 
 
 def _gain(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

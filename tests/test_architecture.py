@@ -21,6 +21,7 @@ ORDER = [
     "config",
     "run",
     "inference",
+    "estimator",
     "study",
     "command",
 ]

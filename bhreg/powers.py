@@ -1,0 +1,91 @@
+"""The factors that blocks and scattered terms multiply, in NumPy or in JAX.
+
+`evaluate` sums them over the terms. `term_sums` sums them over the rows, with nothing to compile.
+"""
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+
+from bhreg.basis import Basis
+from bhreg.blocks import Stack
+
+CACHED = 2**20  # products that `term_sums` holds at once
+
+
+def powers_of(points: Any, degree: int) -> list[Any]:
+    """Powers from 0, as repeated products, because `h ** 0.0` has a NaN gradient at 0."""
+    ones = points.__array_namespace__().ones_like(points)
+    return [ones, *itertools.accumulate([points] * degree, operator.mul)]
+
+
+def table_of(points: Any, degree: int) -> Any:
+    """Each factor's values, as a contiguous row, in the numbering of `bhreg.blocks`."""
+    return points.__array_namespace__().concatenate(powers_of(points.T.copy(), degree))
+
+
+def products(table: Any, factors: Int[ArrayLike, "terms support"]) -> Any:
+    """Each term's values, `[terms, batch]`."""
+    xp = table.__array_namespace__()
+    rows = (xp.take(table, column, 0, mode="clip") for column in xp.asarray(factors).T)
+    return functools.reduce(operator.imul, rows)
+
+
+def design(points: Any, basis: Basis) -> Any:
+    """Each term's values, `[batch, terms]`."""
+    return products(table_of(points, basis.degree), basis.factors).T
+
+
+def operands(powers: list[Any], stack: Stack) -> tuple[Any, list[Any]]:
+    """A stack's leads, `[blocks, batch, leads]`, and its tail's factors, `[blocks, batch, n]`."""
+    xp = powers[0].__array_namespace__()
+    leads = xp.stack([xp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
+    return leads, [xp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
+
+
+def term_sums(
+    weights: Float[np.ndarray, " batch"], points: Float[np.ndarray, "batch n"], basis: Basis
+) -> Float[np.ndarray, " terms"]:
+    """`weights @ design(points, basis)` without the matrix, in the precision of `points`."""
+    weights, cells = weights.astype(points.dtype), []
+    powers = powers_of(points, basis.degree)
+    for stack in basis.stacks:
+        blocks, _, tails = shape = stack.shape(basis.n)
+        total = np.zeros(shape, points.dtype)
+        for rows in _slices(len(points), blocks * tails):
+            leads, tail = operands([power[rows] for power in powers], stack)
+            outer = weights[None, rows, None]
+            for factor in tail:
+                outer = (outer[..., None] * factor[:, :, None]).reshape(*leads.shape[:2], -1)
+            total += leads.mT @ outer
+        cells.append(total.ravel())
+    if len(basis.scattered):
+        table = table_of(points, basis.degree)
+        for terms in _slices(len(basis.scattered), 8 * len(points)):
+            cells.append(products(table, basis.scattered[terms]) @ weights)
+    return np.concatenate(cells).take(basis.cells)
+
+
+def units_of(x: np.ndarray) -> np.ndarray:
+    """Each column's largest size, or 1 if that is 0. In such units no power overflows."""
+    return np.where(x.any(0), np.abs(x).max(0), 1)
+
+
+def finite(name: str, x: Any) -> np.ndarray:
+    """In float64, once it is known to be real and finite."""
+    if np.iscomplexobj(x):
+        raise ValueError(f"{name} must be real")
+    x = np.asarray(x, float)
+    if not np.isfinite(x).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]
+        raise ValueError(f"{name} must be finite, but row {row} holds NaN or infinity")
+    return x
+
+
+def _slices(length: int, width: int) -> list[slice]:
+    step = max(CACHED // width, 32)
+    return [slice(start, start + step) for start in range(0, length, step)]
