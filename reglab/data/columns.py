@@ -12,6 +12,7 @@ from reglab.base.text import brief, warn
 from reglab.data.tables import Column, Table, listed
 
 MOST_CATEGORIES = 256
+COUNTER = "a row counter"
 FEW = 8  # rows, which may count up or all differ by chance
 INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
 ID = re.compile(r"(?i:(.*[\W_])?(id|index))|.*[a-z]I[dD]")
@@ -33,14 +34,12 @@ class Columns:
 
     @classmethod
     def fit(cls, table: Table, rows: np.ndarray, exclude: Collection[str]) -> Self:
-        rows = np.arange(len(table))[rows]
+        rows = np.arange(len(table))[rows]  # from a mask too
         columns = {name: table.column(name) for name in table.columns if name not in exclude}
         reasons = {name: _why_not(name, column, rows) for name, column in columns.items()}
+        if all(reasons.values()):  # then a counter is what was measured
+            reasons = {name: reason.replace(COUNTER, "") for name, reason in reasons.items()}
         inputs = [_input(name, columns[name], rows) for name in columns if not reasons[name]]
-        if not inputs:  # then a counter is what was measured
-            counters = [n for n in columns if reasons[n] == "a row counter"]
-            inputs = [_input(name, columns[name], rows) for name in counters]
-            reasons |= dict.fromkeys(counters, "")
         left_out = tuple(f"{name} ({reason})" for name, reason in reasons.items() if reason)
         if not inputs:
             raise UsageError(f"{table.name} has no inputs; left out: {listed(left_out) or 'none'}")
@@ -102,7 +101,7 @@ def _why_not(name: str, column: Column, rows: np.ndarray) -> str:
             return "identifiers"
         return f"over {MOST_CATEGORIES} categories" * (distinct > MOST_CATEGORIES)
     counts_up = is_whole and len(rows) >= FEW and np.ptp(values - rows) == 0
-    return "a row counter" if counts_up and not TIME.fullmatch(name) else ""
+    return COUNTER if counts_up and not TIME.fullmatch(name) else ""
 
 
 def _input(name: str, column: Column, rows: np.ndarray) -> Input:

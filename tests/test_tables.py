@@ -1,0 +1,262 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from sklearn import datasets
+
+from reglab.base.errors import UsageError
+from reglab.data import tables
+from reglab.data.columns import Columns
+
+NAN = np.nan
+
+
+def read(content, name="t.csv", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return tables.read(Path(name), **options)
+
+
+def fit(table, exclude=("y",)):
+    return Columns.fit(table, np.arange(len(table)), exclude)
+
+
+def same(table, other):
+    for first, second in zip(table.arrays(), other.arrays(), strict=True):
+        assert first.tobytes() == second.tobytes()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b,y\n1.5,u,0\n-2,v,1\n",
+        "a;b;y\n1.5;u;0\n-2;v;1",
+        "a;b;y\n1,5;u;0\n-2;v;1\n",
+        "a\tb\ty\n1,5\tu\t0\n-2\tv\t1\n",
+        "a|b|y\n1.5|u|0\n-2|v|1\n",
+        'a,b,y\n"1,5",u,0\n-2,v,1\n',
+        '\ufeff"a",b,y\r\n1.5,u,0\r\n-2,v,1\r\n',
+        "a,b,y\r1.5,u,0\r-2,v,1\r",
+        "a,b,y\n1.5,u,0\r\n-2,v,1\n",
+        "sep=;\na;b;y\n1,5;u;0\n-2;v;1\n",
+        "\n\na,b,y\n\n1.5,u,0\n,,\n  \n , ,\n-2,v,1\n,,\n\n",
+        ' a , "b", y\n 1.5 , u , 0\n-2, "v",1 \n',
+        "Results\n\na,b,y\n1.5,u,0\n-2,v,1\n",
+        '"Results, 2024",,\r\n,,\r\na,b,y\r\n1.5,u,0\r\n-2,v,1\r\n',
+        "a,b,y\n1.5,u,0,\n-2,v,1,\n",
+        "a,b,y,\n1.5,u,0\n-2,v,1\n",
+        "a,b,y,,\n1.5,u,0,,\n-2,v,1,,\n",
+        '"a","b","y"\n"15e-1","u","0.0"\n"-2.","v","+1"\n',
+    ],
+)
+def test_forms_of_one_table(content):
+    table = read(content)
+    assert table.header == ("a", "b", "y")
+    assert fit(table).encode(table).tolist() == [[1.5, 1, 0], [-2, 0, 1]]
+    y = table.targets(["y"])
+    assert (y.tolist(), y.dtype) == ([0, 1], np.int64)
+
+
+@pytest.mark.parametrize(
+    "cells, values",
+    [
+        ("1|NA|NaN|null||?|N/A|2", [1, *[NAN] * 6, 2]),
+        ("1.234,5|1.234|7|NA", [1234.5, 1234, 7, NAN]),
+        ("1,234.5|1,234|7", [1234.5, 1234, 7]),
+        ("1,234|0,5", [1.234, 0.5]),
+        ("1.234|0.5", [1.234, 0.5]),
+        ("1,234,567|1,234", [1234567, 1234]),
+        ("True|FALSE||true", [1, 0, NAN, 1]),
+        ("1970-01-03|NA|1970/01/02 12:00|1970-01-02T02:00:00+02:00", [2, NAN, 1.5, 1]),
+    ],
+)
+def test_cells_that_are_numbers(cells, values):
+    table = read("a;y\n" + "".join(f"{cell};0\n" for cell in cells.split("|")))
+    np.testing.assert_array_equal(table.column("a").values, values)
+    assert table.text_columns == ()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["NA", "None", "EU"],
+        ["003", "3", "120"],
+        ["90071992547409921", "90071992547409922"],
+        ['one\n"two", three', "#4", "'five", "six'"],
+        ["1", "low", "high"],
+    ],
+)
+def test_cells_that_are_text(labels):
+    table = read(pd.DataFrame({"a": 1, "y": labels}).to_csv(index=False))
+    assert table.targets(["y"]).tolist() == labels
+    assert len(set(table.groups("y"))) == len(labels)
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("", "t.csv is empty"),
+        ("a,y\n", "no rows"),
+        ("a,b,y\n1,2,0\n3,4\n5,6,1\n", "line 3: '3,4' has fewer cells"),
+        ("Title\n\na;y\n1;0\n3;1\n5;6;1\n", "line 6: '5;6;1' has more cells"),
+        ("a,y\nr1,1,0\nr2,2,1\n", "line 2: .* more cells"),
+        ("Results, final\na,b,y\n1,2,0\n", "line 2: .* remove any title"),
+        ('a,y\n1,0\n"2,1\n3,0\n', "quote"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1 is no header"),
+        ("a,a,y\n1,2,0\n", "two columns 'a'"),
+        ("a,y\n1,0\n2,1\n3x,0\n", "column 'a', row 3: '3x' is not a number.*data.drop"),
+        ("a,y\n" + "1,0\n" * 3000 + "oops,1\n", "row 3001: 'oops' is not a number"),
+        ("a,y\n1,0\n2,1\n2024-01-02,0\n", "row 3: '2024-01-02' is not a number"),
+        ("a,y\n$1,0\n$2,1\n", r"row 1: '\$1' is not a number"),
+        ('a,y\n7,0\n"1,234",1\n', "row 2: '1,234' is ambiguous"),
+        ("a;y\n7;0\n1.234;1\n", "row 2: '1.234' is ambiguous"),
+        ("a,y\n01/02/2024,0\n03/02/2024,1\n", "row 1: '01/02/2024' is not a date"),
+        ("a,y\n13 Feb 2024,0\n2-Mar-24,1\n", "row 1: '13 Feb 2024' is not a date"),
+        ("a,y\n" + "1,0\n" * 3000 + '"2,1\n3,0\n', "quote"),
+        ("a,y\n" + "1,0\n" * 50000 + "2\n", "line 50002: '2' has fewer cells"),
+        ("a,y\n2024-01-01,0\n2024-01-02,0\nsoon,1\n", "row 3: 'soon' is not a date"),
+        ("a,y\n1,0\n-inf,1\n", "row 2: '-inf' is not a number"),
+        ("a,y\n1,0\n1e999,1\n", "row 2: .* infinite"),
+        ("a,y\n1,0\n2,NA\n", "column 'y', row 2: the target is missing"),
+        ("a,y\n1,u\n2,\n", "column 'y', row 2: the target is missing"),
+        ("a,y\n1,0\n1,1\n", r"no inputs.*a \(constant\)"),
+        ("a,Y\n1,0\n", "no column 'y'; did you mean 'Y'.*a, Y"),
+        ("a,y\né,0\n".encode("cp1252"), "data.encoding"),
+        (("a,y\n" + "u,0\n" * 9000 + "é,0\n").encode("cp1252"), "line 9002.*data.encoding"),
+        ("a,y\n1,0\n".encode("utf-16"), "data.encoding"),
+        ("a,y\n1,0\n".encode("utf-16-le"), "data.encoding"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_refusals_name_the_cause_and_the_place(content, message):
+    with pytest.raises(UsageError, match=message):
+        table = read(content)
+        table.targets(["y"])
+        fit(table)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
+def test_a_named_encoding(encoding):
+    table = read("größe;y\r\n1;5 €x\r\n2;é\r\n".encode(encoding), encoding=encoding)
+    assert (table.header, table.targets(["y"]).tolist()) == (("größe", "y"), ["5 €x", "é"])
+
+
+@pytest.mark.parametrize("name", ["T.CSV", "it's [1]*.tsv", "t.csv.GZ"])
+def test_names_of_files_and_columns_are_taken_as_they_are(name):
+    content = b'"x""); --",X,x\n1,2,3\n'
+    Path("it's 1.tsv").write_text("other\n0\n")
+    table = read(gzip.compress(content) if name.endswith("GZ") else content, name)
+    assert table.targets(['x"); --', "X", "x"]).tolist() == [[1, 2, 3]]
+    assert tables.is_table(Path(name)) and not tables.is_table(Path("t.npz"))
+    assert {path.name for path in Path().iterdir()} == {name, "it's 1.tsv"}
+
+
+def test_a_glob_is_sorted_and_matched_by_name():
+    Path("b.csv").write_text("y;a\n2;u\n;v\n")
+    Path("a.csv").write_text("a,y\n1,0.5\n")
+    table = tables.read(Path("*.csv"))
+    assert fit(table).names == ("a=1", "a=u", "a=v")
+    np.testing.assert_array_equal(table.column("y").values, [0.5, 2, NAN])
+    with pytest.raises(UsageError, match=r"b\.csv, column 'y', row 2"):
+        table.targets(["y"])
+    Path("c.csv").write_text("a,b,y\n1,2,3\n")
+    with pytest.raises(UsageError, match=r"c\.csv has b"):
+        tables.read(Path("*.csv"))
+    assert len(tables.read(Path("*.csv"), drop=["b", "unknown"])) == 4
+    with pytest.raises(UsageError, match="no file matches"):
+        tables.read(Path("*.tsv"))
+
+
+def test_targets():
+    table = read("a,b,c\n1,2.5,u\n3,4,v\n")
+    assert table.targets(["b", "a"]).tolist() == [[2.5, 1], [4, 3]]
+    with pytest.raises(UsageError, match=r"set data\.target .*: a, b, c"):
+        table.targets([])
+    with pytest.raises(UsageError, match=r"'c'.*must be numbers"):
+        table.targets(["a", "c"])
+
+
+def mixed():
+    times = pd.to_datetime(["2024-01-02 03:04:05", None, "2020-01-01 00:00:00"])
+    return pd.DataFrame(
+        {
+            "x": [0.1, None, 1e-30],
+            "X": np.float32([0.1, 2, 3]),
+            "count": pd.array([1, None, 3], "Int64"),
+            "flag": [True, False, True],
+            "colour": pd.Categorical(["red", None, "NA"]),
+            "code": ["007", "12", "3"],
+            "time": times,
+            "zoned": times.tz_localize("Asia/Tokyo"),
+            "day": times.date,
+        }
+    )
+
+
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_diabetes, None])
+def test_csv_parquet_and_frames_agree(load):
+    frame = load(as_frame=True).frame if load else mixed()
+    table = read(frame.to_csv(index=False))
+    same(table, read(frame.to_parquet(), "t.parquet"))
+    for form in (frame, pa.table(frame), dict(frame.items())):
+        same(table, tables.from_frame(form))
+    if load:
+        np.testing.assert_array_equal(fit(table, ["target"]).encode(table), load().data)
+    else:
+        assert table.text_columns == ("colour", "code")
+
+
+def test_columns_are_fitted_on_the_training_rows_and_matched_by_name(caplog):
+    table = read("age,kind,y\n1,1,0\n2,b,0\n9,b,1\nNA,,1\n100,c,0\n")
+    columns = Columns.fit(table, np.arange(4), ["y"])
+    assert Columns.restore(json.loads(json.dumps(columns.describe()))) == columns
+    assert columns.names == ("age", "kind=1", "kind=b")
+    assert columns.is_indicator.tolist() == [False, True, True]
+    assert columns.report() == [
+        "numbers: age",
+        "categories: kind (2)",
+        "gaps filled: age (1 with 2), kind (1 with b)",
+    ]
+    assert columns.encode(table)[3:].tolist() == [[2, 0, 1], [100, 0, 0]]
+    assert len(caplog.records) == 1 and "['c']" in caplog.text
+    other = read("extra,kind,age\n1,1,5\ninf,1,\n", text=columns.text_columns)
+    assert columns.encode(other).tolist() == [[5, 1, 0], [2, 1, 0]]
+    frame = tables.from_frame({"kind": [1, None], "age": [None, None]}, columns.text_columns)
+    assert columns.encode(frame).tolist() == [[2, 1, 0], [2, 0, 1]]
+    with pytest.raises(UsageError, match="no column 'age'"):
+        columns.encode(tables.from_frame({"kind": ["b"]}))
+    with pytest.raises(UsageError, match="column 'age', row 1"):
+        columns.encode(tables.from_frame({"kind": ["b"], "age": ["old"]}))
+
+
+def test_columns_that_say_nothing_or_leak_are_left_out(rng):
+    rows = np.arange(600)
+    frame = {
+        "x": rng.permutation(600),
+        "year": rows + 1400,
+        "n": rows + 1,
+        "userId": rng.permutation(600),
+        "name": [f"p{i}" for i in rows],
+        "town": [f"t{i // 2}" for i in rows],
+        "one": 1,
+        "none": None,
+        "y": rows // 300,
+    }
+    columns = Columns.fit(read(pd.DataFrame(frame).to_csv()), rng.permutation(600)[:500], ["y"])
+    assert columns.report() == [
+        "numbers: x, year",
+        "left out: Unnamed: 0 (an index), n (a row counter), userId (identifiers), "
+        "name (identifiers), town (over 256 categories), one (constant), none (empty)",
+    ]
+    alone = read(pd.DataFrame(frame)[["n", "y"]].to_csv())
+    assert fit(alone).names == ("n",)
+
+
+def test_a_wide_table_with_numbers_for_names_has_a_short_report(rng):
+    x = rng.normal(size=(3, 200))
+    table = read(pd.DataFrame(x).to_csv(index=False))
+    np.testing.assert_array_equal(fit(table).encode(table), x)
+    assert fit(table).report() == ["numbers: 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 and 188 more"]
