@@ -26,7 +26,8 @@ from reglab.base.scores import Row
 from reglab.command import display, scoring
 from reglab.config import configfile
 from reglab.config.settings import Config
-from reglab.evaluation.scores import TRAINING_EXAMPLES, evenly_spaced
+from reglab.data.augment import Augmentation
+from reglab.data.feed import feed_for
 from reglab.models.model import Model
 from reglab.models.optimizer import Optimizer
 from reglab.models.penalties import by_method
@@ -56,17 +57,19 @@ class Fixed(NamedTuple):
     model: Model
     optimizer: Optimizer
     examples: data.Examples
+    augment: Augmentation
     weights: Mapping[str, ArrayLike]
     key: PRNGKeyArray
 
 
 def composed_loss(
-    params: Any, state: State, fixed: Fixed, rows: Int[Array, " batch"]
+    params: Any, state: State, fixed: Fixed, batch: data.Batch
 ) -> tuple[Array, tuple[Metrics, Variables, dict[str, Any]]]:
     """The task loss plus each site's weighted penalty, with the metrics and what else changed."""
-    task, (x, y) = fixed.examples.task, fixed.examples.take(rows)
+    task, (x, y) = fixed.examples.task, fixed.examples.take(batch)
     variables = state.variables | {"params": fixed.optimizer.trained(params)}
     losses, key = functools.partial(task.loss, y=y), jax.random.fold_in(fixed.key, state.step)
+    x = fixed.augment(key, x)
     outputs, changed, penalties = fixed.model.penalized(variables, x, losses, key, state.penalties)
 
     task_loss = losses(outputs).mean()
@@ -78,10 +81,10 @@ def composed_loss(
 
 
 @jax.jit  # so that it is traced once, for the names of its metrics and for the loop
-def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[State, Metrics]:
-    """One update, from this device's rows of the global batch."""
+def train_step(state: State, fixed: Fixed, batch: data.Batch) -> tuple[State, Metrics]:
+    """One update, from this device's share of the global batch."""
     params, gradient = state.variables["params"], jax.grad(composed_loss, has_aux=True)
-    grads, (metrics, changed, penalties) = gradient(params, state, fixed, rows)
+    grads, (metrics, changed, penalties) = gradient(params, state, fixed, batch)
     grads, metrics, changed = devices.average((grads, metrics, changed))
     updates, optimizer = fixed.optimizer.build().update(grads, state.optimizer, params)
     variables = state.variables | changed | {"params": optax.apply_updates(params, updates)}
@@ -91,19 +94,23 @@ def train_step(state: State, fixed: Fixed, rows: Int[Array, " batch"]) -> tuple[
 
 
 def many_steps(
-    state: State, fixed: Fixed, batches: Int[Array, "capacity batch"], count: Array
+    state: State, fixed: Fixed, batches: data.Batch, count: Array
 ) -> tuple[State, Metrics]:
     """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
 
+    def batch(i: ArrayLike) -> data.Batch:
+        return jax.tree.map(lambda array: array[i], batches)
+
     def body(i: ArrayLike, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, metrics = train_step(carry[0], fixed, batches[i])
+        state, metrics = train_step(carry[0], fixed, batch(i))
         return state, carry[1].at[i].set(jnp.stack([metrics[name] for name in names]))
 
-    _, names = jax.eval_shape(train_step, state, fixed, batches[0])
-    first = state, jnp.zeros((len(batches), len(names)))
-    state, table = jax.lax.fori_loop(0, count, body, first) if len(batches) > 1 else body(0, first)
+    _, names = jax.eval_shape(train_step, state, fixed, batch(0))
+    capacity = len(jax.tree.leaves(batches)[0])
+    first = state, jnp.zeros((capacity, len(names)))
+    state, table = jax.lax.fori_loop(0, count, body, first) if capacity > 1 else body(0, first)
     # At the last step alone: on every step it would cost a small model a tenth of its time.
-    norms = jnp.zeros(len(batches)).at[count - 1].set(optax.tree.norm(state.variables["params"]))
+    norms = jnp.zeros(capacity).at[count - 1].set(optax.tree.norm(state.variables["params"]))
     return state, dict(zip(names, table.T, strict=True), param_norm=norms)
 
 
@@ -114,11 +121,11 @@ parallel_steps = jax.pmap(
 
 @functools.partial(jax.jit, compiler_options=compiling.QUICKLY)
 def initial_state(
-    model: Model, optimizer: Optimizer, examples: data.Examples, rows: Array, seed: ArrayLike
+    model: Model, optimizer: Optimizer, examples: data.Examples, batch: data.Batch, seed: ArrayLike
 ) -> tuple[State, PRNGKeyArray]:
-    """The state of a new run, and the key of its steps. A layer may measure the `rows`."""
+    """The state of a new run, and the key of its steps. A layer may measure the `batch`."""
     init_key, step_key = jax.random.split(jax.random.key(seed))
-    x, y = examples.take(rows)
+    x, y = examples.take(batch)
     variables = model.init(init_key, x)
     penalties = model.first_states(variables, x, functools.partial(examples.task.loss, y=y))
     moments = optimizer.build().init(variables["params"])
@@ -132,28 +139,37 @@ class Trainer:
         self.config, self.data = config, dataset = workdir.config, workdir.data
         model, examples = workdir.model, workdir.evaluator.examples
         optimizer = config.optimizer.planned(config.steps, config.freeze)
-        rows = evenly_spaced(dataset.splits["train"], TRAINING_EXAMPLES)
-        state, key = initial_state(model, optimizer, examples, rows, np.uint32(config.seed))
-        fixed = Fixed(model, optimizer, examples, model.weights, key)
+        sample = dataset.batch(workdir.evaluator.training_sample())
+        state, key = initial_state(model, optimizer, examples, sample, np.uint32(config.seed))
+        augment = Augmentation(config.data.augment, dataset.input_shape)
+        fixed = Fixed(model, optimizer, examples, augment, model.weights, key)
         self.fixed, self.state = jax.device_put(fixed, devices.sharding()), workdir.begin(state)
-        self.capacity = config.steps_per_call
+        self.feed = feed_for(dataset, config.batch_size, config.steps)
+        self.capacity = min(config.steps_per_call, self.feed.most_steps)
         if jax.default_backend() == "cpu" and model.convolves(state.variables):
             self.capacity = 1  # a convolution is several times slower inside a compiled loop
             memory.keep_freed()
-        self.lowered = parallel_steps.lower(*self.arguments(np.zeros((0, config.batch_size))))
+        self.lowered = parallel_steps.lower(*self.arguments(self.feed.read(0, 1)))
         self.lowered.compile()  # outside the timed calls
 
-    def arguments(self, batches: Int[np.ndarray, "steps batch"]) -> tuple[Any, ...]:
-        padded = np.pad(batches.astype(np.int32), ((0, self.capacity - len(batches)), (0, 0)))
-        shares = padded.reshape(self.capacity, jax.process_count(), jax.local_device_count(), -1)
-        return self.state, self.fixed, shares[:, jax.process_index()], len(batches)
+    def arguments(self, batches: data.Batch) -> tuple[Any, ...]:
+        """Of a call, whose batches are padded to one shape."""
 
-    def advance(self, batches: Int[np.ndarray, "steps batch"]) -> Steps:
-        calls = []
-        for start in range(0, len(batches), self.capacity):
-            self.state, metrics = parallel_steps(*self.arguments(batches[start:][: self.capacity]))
+        def padded(array: np.ndarray) -> np.ndarray:
+            room = np.zeros((self.capacity - len(array), *array.shape[1:]), array.dtype)
+            return np.concatenate([array, room]) if len(room) else array
+
+        count = len(jax.tree.leaves(batches)[0])
+        return self.state, self.fixed, jax.tree.map(padded, batches), count
+
+    def advance(self, start: int, stop: int) -> Steps:
+        calls: list[Metrics] = []
+        for first in range(start, stop, self.capacity):
+            arguments = self.arguments(self.feed.batches(first, min(first + self.capacity, stop)))
+            jax.block_until_ready(calls[-2:-1])  # or batches would pile up ahead of the devices
+            self.state, metrics = parallel_steps(*arguments)
             calls.append(metrics)
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(batches)], *calls)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: stop - start], *calls)
 
     def cost(self) -> Row:
         """The FLOPs of a step on all the devices, if the compiler gives a count."""
@@ -167,10 +183,10 @@ def fit(workdir: Workdir) -> dict[str, Any]:
     display.opening(config, dataset, step)
     with progress.progress_bar(step, config.steps) as show, stop_requests() as requested_stop:
         trainer, scores = Trainer(workdir), Row()
-        with open_logs(config.workdir, step) as log:
+        with open_logs(config.workdir, step) as log, contextlib.closing(trainer.feed):
             while step < config.steps:
                 start, step, began = step, config.next_stop(step), time.perf_counter()
-                metrics = trainer.advance(dataset.train_batches(start, step, config.batch_size))
+                metrics = trainer.advance(start, step)
                 seconds = time.perf_counter() - began
                 check_finite(metrics, start)
                 tally.add(metrics, seconds, unsettled=config.settling_steps - start)

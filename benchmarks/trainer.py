@@ -55,10 +55,9 @@ def _trainer(dataset: data.Dataset, name: str, *overrides: str) -> tuple[train.T
 
 def _steps(timed: tuple[train.Trainer, float], count: int = 50) -> Contender:
     trainer, seconds = timed
-    batches = trainer.data.train_batches(0, count, trainer.config.batch_size)
     memory = trainer.lowered.compile().memory_analysis()
     peak = memory.argument_size_in_bytes + memory.temp_size_in_bytes if memory else None
-    return Contender(lambda: [trainer.advance(batches)["loss"]], seconds, peak, count)
+    return Contender(lambda: [trainer.advance(0, count)["loss"]], seconds, peak, count)
 
 
 def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
@@ -113,7 +112,7 @@ def _call_cnn() -> Any:
 
 
 def _batches(dataset: data.Dataset, count: int, size: int) -> list[Any]:
-    taken = map(dataset.examples.take, dataset.train_batches(0, count, size))
+    taken = map(dataset.take, dataset.train_batches(0, count, size))
     return [(np.asarray(x, np.float32), np.asarray(y)) for x, y in taken]
 
 

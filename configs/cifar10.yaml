@@ -1,4 +1,7 @@
-# The model of combined.yaml on CIFAR-10
-base: combined.yaml
-data: {name: cifar10}
-optimizer: {lr: 1e-3}
+# The residual CNN on CIFAR-10, with flips and crops
+base: cnn.yaml
+steps: 15000
+eval_every: 1000
+checkpoint_every: 1000
+data: {name: cifar10, augment: [flip, crop]}
+model.0.options: {widths: [32, 64, 128, 128], layer: null}

@@ -9,8 +9,12 @@ from helpers import assert_close, assert_holds, cifar_archive, idx_files, write_
 import bhreg
 from reglab import data
 from reglab.base.errors import UsageError
-from reglab.data import embedded, files, scaling
+from reglab.data import embedded, readers, scaling
 from reglab.data.config import TeacherConfig
+
+
+def read(path):
+    return readers.read(data.DataConfig(path=path), 0)
 
 
 def load_npz(options=None, **arrays):
@@ -25,22 +29,22 @@ def test_idx_files_are_read_from_a_folder_or_a_zip(rng, zipped):
     arrays, contents = idx_files(rng, zipped)
     folder = write_files(Path("mnist/raw"), contents | {"._train-images-idx3-ubyte": b"macOS"})
     for path in (folder, folder.parent, Path(shutil.make_archive("mnist", "zip", "mnist"))):
-        assert_holds(files.read(path), arrays)
+        assert_holds(read(path), arrays)
 
 
 def test_cifar_is_read_packed_or_unpacked(rng):
     arrays, content = cifar_archive(rng)
     Path("c.tar.gz").write_bytes(content)
-    assert_holds(files.read(Path("c.tar.gz")), arrays)
+    assert_holds(read(Path("c.tar.gz")), arrays)
     with tarfile.open("c.tar.gz") as archive:
         archive.extractall("c", filter="data")
-    assert_holds(files.read(Path("c")), arrays)
+    assert_holds(read(Path("c")), arrays)
     Path("c/cifar-10-batches-bin/data_batch_3.bin").unlink()
     with pytest.raises(UsageError, match="missing a data_batch file"):
-        files.read(Path("c"))
+        read(Path("c"))
     Path("c.tar.gz").write_bytes(content[: len(content) // 2])
-    with pytest.raises(UsageError, match=r"cannot read c\.tar\.gz"):
-        files.read(Path("c.tar.gz"))
+    with pytest.raises(UsageError, match=r"cannot read .*c\.tar\.gz"):
+        read(Path("c.tar.gz"))
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -48,9 +52,9 @@ def test_a_truncated_or_missing_idx_file_is_named(rng, zipped):
     _, contents = idx_files(rng, zipped)
     name, content = contents.popitem()
     with pytest.raises(UsageError, match="one IDX file for y_test"):
-        files.read(write_files(Path("d"), contents))
+        read(write_files(Path("d"), contents))
     with pytest.raises(UsageError, match=f"cannot read {name}"):
-        files.read(write_files(Path("d"), {name: content[:-3]}))
+        read(write_files(Path("d"), {name: content[:-3]}))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +140,7 @@ def test_a_files_own_validation_split_is_used_unless_a_number_is_given(caplog, x
     own = {x: np.full((3, 2), 39.0), y: np.array([1, 1, 0])}
     dataset = load_npz(**own, weights=np.ones(40))
     assert [len(rows) for rows in dataset.splits.values()] == [40, 3, 8]
-    inputs, labels = dataset.examples.take(dataset.splits["validation"])
+    inputs, labels = dataset.take(dataset.splits["validation"])
     assert_close(inputs, np.tile([0, -1 / np.arange(0, 80, 2).std()], (3, 1)))
     assert labels.tolist() == [1, 1, 0]
     assert "not using ['weights']" in caplog.text
@@ -154,7 +158,7 @@ def test_arrays_go_by_their_common_spellings(names):
         np.savez("e.npz", **dict(zip(names.split(), arrays.values(), strict=True)))
     config = data.DataConfig(path="e.npz")
     assert data.load(config, 0).sha256 == expected.sha256
-    assert data.load_test(config, 0)[2].tolist() == [0, 1] * 4
+    assert readers.read_test(config.path, config, (), ()).y_train.tolist() == [0, 1] * 4
 
 
 def test_regression_is_scored_in_the_units_of_the_data(rng):
@@ -187,7 +191,7 @@ def test_inputs_are_standardised_from_the_training_split(rng, shape, dtype, mode
     dataset = load_npz({"standardize": mode}, x=x)
     train = x[dataset.splits["train"]].astype(float)
     expected = (x[:8] - train.mean(axes, keepdims=True)) / train.std(axes, keepdims=True)
-    assert_close(dataset.examples.take(dataset.splits["test"])[0], expected.reshape(8, -1))
+    assert_close(dataset.take(dataset.splits["test"])[0], expected.reshape(8, -1))
 
 
 def test_scaling_keeps_a_timestamps_precision_and_spares_a_constant(rng):
@@ -262,7 +266,7 @@ def test_data_past_the_limit_is_refused_from_its_header(rng, monkeypatch):
     _, contents = idx_files(rng)
     header = bytes([0, 0, 8, 2]) + np.array([2**20, 2**20], ">u4").tobytes()
     with pytest.raises(UsageError, match=r"1,024\.0 GiB, past the limit"):
-        files.read(write_files(Path("d"), contents | {"t10k-images-idx3-ubyte.gz": header}))
+        read(write_files(Path("d"), contents | {"t10k-images-idx3-ubyte.gz": header}))
     monkeypatch.setattr(data.source, "MAX_BYTES", 1000)
     with pytest.raises(UsageError, match="past the limit"):
         load_npz()

@@ -112,7 +112,7 @@ def test_the_mixed_step_lowers_for_accelerators_and_keeps_exact_products_exact()
     text = exported(subject.state, subject.fixed, batches, 1).mlir_module()
     assert "lhs_precision_type = bf16" in text
     assert "precision = [HIGHEST, HIGHEST]" in text
-    assert np.isfinite(subject.advance(subject.data.train_batches(0, 3, 8))["loss"]).all()
+    assert np.isfinite(subject.advance(0, 3)["loss"]).all()
 
 
 @pytest.mark.thorough

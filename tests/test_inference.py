@@ -10,6 +10,7 @@ import train
 from reglab.inference import load_run
 from reglab.models.blocks import Frames
 from reglab.models.model import Model
+from reglab.tasks import Classification
 
 LABELS = np.array(["no, thanks", "oui é"])
 
@@ -72,7 +73,9 @@ def test_outputs_work_under_jit_and_grad_and_give_probabilities(trained):
 
 @pytest.mark.parametrize("width, folds", [(64, True), (16_384, False)])
 def test_a_tensor_train_is_folded_only_where_that_is_smaller(width, folds):
-    model = Model([Frames(type="frames", clip=None)], (width,), width, "auto")
+    model = Model(
+        [Frames(type="frames", clip=None)], (width,), Classification(tuple(range(width))), "auto"
+    )
     variables = jax.eval_shape(model.init, jax.random.key(0), np.zeros((2, width)))
     kept = jax.eval_shape(lambda v: model.for_prediction(v, 512)[1], variables)
     assert (width**2 in [leaf.size for leaf in jax.tree.leaves(kept)]) == folds

@@ -110,7 +110,7 @@ def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
         "model.0/stack/FrameAverage_0": 2,
         "model.0/twice/FrameAverage_0": 0.01,
     }
-    subject.advance(subject.data.train_batches(0, 2, 8))
+    subject.advance(0, 2)
     coherence = subject.state.penalties["model.0/stack/FrameAverage_0"].coherence
     assert len(set(coherence.tolist())) == 3
     scores = workdir.evaluator.evaluate(subject.state.variables, "validation")

@@ -117,7 +117,7 @@ def test_each_penalty_changes_the_parameter_gradients(overrides):
         subject.state = jax.device_put(start, subject.state.step.sharding)
         weights = {site: 0 * w + (site == weighted) for site, w in subject.fixed.weights.items()}
         subject.fixed = subject.fixed._replace(weights=weights)
-        metrics = subject.advance(subject.data.train_batches(0, 1, 8))
+        metrics = subject.advance(0, 1)
         return metrics, jax.device_get(subject.state.variables["params"])
 
     _, plain = step(None)

@@ -16,7 +16,8 @@ import pydantic
 from reglab.base.errors import RunError, UsageError, suggest
 from reglab.base.home import PACKAGES
 
-SHIPPED = ("reglab.models.cnn:ResNet",)  # as safe to import as reglab itself
+# As safe to import as reglab itself.
+SHIPPED = ("reglab.models.cnn:ResNet", "reglab.models.transformer:Transformer")
 
 
 class Code(NamedTuple):

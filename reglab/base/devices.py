@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
 
 AXIS = "devices"
 
@@ -18,6 +20,15 @@ def sharding(*axes: str) -> jax.NamedSharding:
 def on_one_device(f: Callable[[], Any]) -> Any:
     """Calls `f` where `AXIS` has a meaning, outside the step."""
     return jax.vmap(f, out_axes=None, axis_name=AXIS, axis_size=1)()
+
+
+def sum_over_processes(values: np.ndarray) -> np.ndarray:
+    """Of float64 numbers, which travel as their bits. Every process must call it."""
+    if jax.process_count() == 1:
+        return values
+    return (
+        np.array(multihost_utils.process_allgather(values.view(np.uint32))).view(np.float64).sum(0)
+    )
 
 
 def average(tree: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -41,6 +43,16 @@ def progress_bar(start: int, total: int, unit: str = "step") -> Iterator[Callabl
             yield draw
     else:
         yield write
+
+
+def tracked(items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
+    """The items, with a line every few seconds if they are slow to come."""
+    shown, pause = time.monotonic(), 2.0
+    for done, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() > shown + pause:
+            print(printable(f"{label}: {done / total:.0%}"), file=sys.stderr, flush=True)
+            shown, pause = time.monotonic(), min(2 * pause, 30)
 
 
 def _line(row: Row, label: str) -> str:

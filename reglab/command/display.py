@@ -12,13 +12,17 @@ from rich.table import Table
 from reglab.base.text import printable, warn
 from reglab.config.settings import Config
 from reglab.data import Dataset
+from reglab.tasks import Classification
 
 LONGEST_FORMULAS = 2000  # characters, on the terminal
 
 
 def opening(config: Config, data: Dataset, step: int) -> None:
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
-    print(printable(f"{data.name}: {sizes}; {data.inputs:,} inputs; {data.task}"))
+    inputs = f"{math.prod(data.input_shape):,} inputs" + ", streamed" * data.streams
+    print(printable(f"{data.source.name}: {sizes}; {inputs}; {data.task}"))
+    for line in [*_held_out(config, data), *(data.columns.report() if data.columns else [])]:
+        print(printable(f"  {line}"))
     action = f"Resuming at step {step:,} of" if step else "Training for"
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     print(f"{action} {config.steps:,} steps on {devices}", flush=True)
@@ -30,6 +34,15 @@ def opening(config: Config, data: Dataset, step: int) -> None:
             f"optimizer.horizon is {optimizer.horizon:,}, so later steps use "
             f"{optimizer.final_fraction:.0%} of optimizer.lr"
         )
+
+
+def _held_out(config: Config, data: Dataset) -> list[str]:
+    if data.source.x_test is not None:
+        return []
+    how = "at random" + ", class by class" * isinstance(data.task, Classification)
+    how = "from the end" if config.data.split == "last" else how
+    how = f"as whole groups of {group}" if (group := config.data.group) else how
+    return [f"The test examples are held out {how}; see data.split and data.test_path"]
 
 
 def closing(config: Config, summary: dict[str, Any]) -> None:

@@ -4,17 +4,21 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from reglab import data
 from reglab.base.errors import UsageError
-from reglab.base.home import local_path
+from reglab.base.home import local_copy, local_path
 from reglab.base.text import printable, warn
 from reglab.config import configfile
-from reglab.data.source import check_arrays
+from reglab.data import readers, tokens
+from reglab.data.lazy import Lazy
+from reglab.data.source import Source, check_arrays
 from reglab.inference import Run, load_run
 
+Places = dict[str, Any]  # a column that says which example each prediction is of
 FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠].", re.DOTALL)  # what a spreadsheet would run
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -32,31 +36,57 @@ def evaluate(
     for key in ("task", "standardize", "validation"):
         if getattr(config.data, key) != getattr(run.config.data, key):
             warn(f"data.{key} does nothing here, since it was settled when the run was trained")
-    name, x, y = data.load_test(config.data, config.seed)
+    source, places = _examples(run, config.data, [text.partition("=")[0] for text in overrides])
+    name, x, y = source.name, source.x_train, source.y_train
     progress = f"step {run.best_step or run.step:,} of {run.config.steps:,}"
     print(printable(f"{name}: {len(x):,} test examples, with the model of {progress}"))
     if y is None and not predictions:
-        raise UsageError(f"{name} has no y_test to score against; add --predictions FILE")
+        raise UsageError(f"{name} has no targets to score against; add --predictions FILE")
     try:
-        outputs = run.outputs(x)
         if predictions:
-            _write(predictions, run.task.decode(outputs))
+            _write(predictions, run.predict(x), config.data.target if run.columns else (), places)
             print(printable(f"Wrote {predictions}"))
     except (ValueError, OSError) as error:
         raise UsageError(f"{name}: {error}") from error
     try:
         if y is not None:
-            _score(run, name, outputs, y)
+            _score(run, name, x, y[:])
     except UsageError as error:
         if not predictions:
             raise
         warn(f"the predictions are not scored. {error}")
 
 
-def _score(run: Run, name: str, outputs: np.ndarray, y: np.ndarray) -> None:
+def _examples(run: Run, config: data.DataConfig, given: list[str]) -> tuple[Source, Places]:
+    """The source that the command names, or else the run's own test examples."""
+    is_named = "data.path" in given and "data.test_path" not in given
+    if path := config.path if is_named else config.test_path:
+        text = [*run.columns.text_columns] if run.columns else []
+        text += config.target if isinstance(getattr(run.task, "labels", [0])[0], str) else []
+        source = readers.read_test(local_copy(path), config, run.input_shape, text)
+        x, y = source.x_train, source.y_train
+        if run.task.takes_ids and y is None:
+            x, y = tokens.windows(source.name, x, config, config.context)
+        check_arrays(source.name, {"x_test": x}, scan=not isinstance(x, Lazy))
+        if path == run.config.data.path and len(x) >= run.examples:
+            warn("these examples include those that the run was trained on")
+        return Source(source.name, x, y), {"file": x.items} if isinstance(x, Lazy) else {}
+    dataset = data.load(config.model_copy(update={"stream": True}), run.config.seed)
+    source, rows = dataset.source, dataset.splits["test"]
+    if source.x_test is not None:
+        return Source(source.name, source.x_test, source.y_test), {}
+    if dataset.sha256 != run.data_sha256:
+        raise UsageError(
+            f"{source.name} has changed, so the rows that were held out are not known. "
+            "Name it as data.path to use all its rows"
+        )
+    return Source(source.name, *source.take(rows)), {"row": rows.tolist()}
+
+
+def _score(run: Run, name: str, x: Any, y: np.ndarray) -> None:
     check_arrays(name, {"y_test": y})
     try:
-        for score, value in run.score(outputs, y).items():
+        for score, value in run.evaluate(x, y).items():
             print(f"test_{score} {value:.6g}")
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from error
@@ -70,17 +100,17 @@ def _new_file(path: Path) -> Path:
     return path
 
 
-def _write(path: Path, values: np.ndarray) -> None:
+def _write(path: Path, values: np.ndarray, names: Sequence[str], places: Places) -> None:
     if path.suffix.lower() == ".npy":
         with path.open("wb") as binary:  # given a name, NumPy would add .npy to .NPY
             np.save(binary, values)
         return
     rows = values.reshape(len(values), -1)
-    header = (
-        ["prediction"] if values.ndim == 1 else [f"prediction_{k}" for k in range(rows.shape[1])]
-    )
+    numbered = [f"prediction_{k}" for k in range(rows.shape[1])]
+    header = [*places, *(names or (["prediction"] if values.ndim == 1 else numbered))]
+    lines = ([*place, *row] for row, *place in zip(rows.tolist(), *places.values(), strict=True))
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *(map(_cell, row) for row in rows.tolist())])
+        csv.writer(file).writerows(map(_cell, line) for line in [header, *lines])
 
 
 def _cell(value: object) -> object:

@@ -15,6 +15,7 @@ from reglab.data.config import TeacherConfig
 from reglab.models.blocks import AnyBlock
 
 Tree = dict[str, Any]
+OF_A_PATH = ("path", "test_path", "target", "drop")
 
 
 def merge(base: Tree, layer: Tree) -> Tree:
@@ -63,7 +64,7 @@ def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
     given = [key.split(".")[1] for key, _ in dotted(layer) if key.startswith("data.")]
     for key in filter(given.__contains__, unused_data_keys(tree)):
         if key not in ("name", tree["data"].get("name")):
-            needs = "data.name=teacher" if key == "teacher" else "a TFDS set as data.name"
+            needs = "data.name=teacher" if key == "teacher" else "images"
             raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")
         warn(f"data.path takes the place of data.{key}, which is not used")
 
@@ -77,7 +78,7 @@ def unused_data_keys(tree: Tree) -> list[str]:
         return []
     defaults = TeacherConfig().model_dump()
     is_unused = {
-        "image_size": source in ("path", "digits", "teacher"),
+        "image_size": source in ("digits", "teacher"),
         "teacher": source != "teacher" and defaults | _mapping(data, "teacher") != defaults,
         "name": source == "path",
     }
@@ -92,7 +93,8 @@ def _without_old_path(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     """Or that path would win over the name just given."""
     if is_null(changes.get("data.name")) or "path" not in _mapping(tree, "data"):
         return tree
-    return tree | {"data": tree["data"] | {"path": None}}
+    kept = {key: value for key, value in tree["data"].items() if key not in OF_A_PATH}
+    return tree | {"data": kept}
 
 
 def _keep_layer(tree: Tree, key: str, value: Any) -> Tree:

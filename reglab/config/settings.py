@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Self
 
 import jax
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from reglab.base import code
 from reglab.base.errors import UsageError
@@ -13,6 +13,8 @@ from reglab.base.schema import Section, UserPath
 from reglab.config.hosts import HostsConfig
 from reglab.config.optimizer import OptimizerConfig
 from reglab.data import DataConfig, Dataset
+from reglab.data.augment import Augmentation
+from reglab.data.config import Names
 from reglab.data.source import example_shape
 from reglab.evaluation import closing
 from reglab.evaluation.scores import evenly_spaced
@@ -23,12 +25,6 @@ from reglab.models.model import Model, Precision
 from reglab.tasks import Regression
 
 CANDIDATES = 20  # validations for `keep_best` to choose among, at least, unless eval_every is set
-
-
-def _as_paths(paths: Any) -> Any:
-    """One path may stand alone, and a block's position is a path."""
-    paths = paths if isinstance(paths, list | tuple) else [] if paths is None else [paths]
-    return [str(path) if type(path) is int else path for path in paths]
 
 
 class Config(Section):
@@ -47,7 +43,7 @@ class Config(Section):
     loss: code.Source | None = None
     keep_best: Annotated[str, Field(pattern="^validation_")] | None = None
     init_from: UserPath | None = None
-    freeze: Annotated[tuple[str, ...], BeforeValidator(_as_paths)] = ()
+    freeze: Names = ()
     lasso: PositiveFloat | None = None
     spikes: SpikeConfig | None = None
     hosts: HostsConfig | None = Field(None, exclude=True)  # where it runs is no part of a run
@@ -70,7 +66,7 @@ class Config(Section):
 
     def resolved(self, dataset: Dataset) -> Self:
         """This config with a value for each `auto` that depends on a block's place."""
-        sample, _ = dataset.examples.take(evenly_spaced(dataset.splits["train"], 64))
+        sample, _ = dataset.take(evenly_spaced(dataset.splits["train"], 64))
         shared = len(example_shape(dataset.input_shape)) <= 1, self.optimizer.name != "sgd", sample
         blocks = tuple(
             block.resolved(Place(any(b.learns for b in self.model[:index]), *shared))
@@ -92,8 +88,9 @@ class Config(Section):
         for step in self.closing_steps():
             step.check(dataset)
         self.own_loss()
+        Augmentation(self.data.augment, dataset.input_shape)
         blocks = self.resolved(dataset).model
-        return Model(blocks, dataset.input_shape, dataset.task.outputs, self.precision)
+        return Model(blocks, dataset.input_shape, dataset.task, self.precision)
 
     def own_loss(self) -> Callable | None:
         return _blamed(code.find(self.loss)) if self.loss else None

@@ -28,7 +28,7 @@ POINT = r"sweep\.[^.]+(?:\.\d[^.]*)*"
 CHANGES = rf"arms\..+?\.(?:set|grid)|{POINT}"
 _TEXT = (
     r"workdir|base|init_from|loss|keep_best|model(\.\d+)+\.source"
-    r"|data\.(name|path|test_path|tfds_dir)|hosts\.(coordinator|bind)"
+    r"|data\.(name|path|test_path|tfds_dir|target|drop|encoding|split\.group)|hosts\.(coordinator|bind)"
     r"|arms\..+\.unpruned|criteria\..+\.(claim|otherwise|arm)"
 )
 TEXT = re.compile(rf"(({CHANGES})\.)?({_TEXT})(\.\d+)?")

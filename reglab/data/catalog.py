@@ -1,12 +1,15 @@
 """Data sets by name, through TensorFlow Datasets."""
 
-import hashlib
+import contextlib
+import dataclasses
 import importlib.util
+import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import requests
 import tensorflow_datasets as tfds
@@ -14,16 +17,28 @@ from PIL import Image
 from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 
 from reglab.base.errors import UsageError, suggest
-from reglab.base.home import cache_folder
-from reglab.data import files
+from reglab.base.progress import tracked
+from reglab.data import originals
 from reglab.data.config import EMBEDDED, ORIGINALS, DataConfig
+from reglab.data.images import RESIZED
+from reglab.data.lazy import Lazy, cached
 from reglab.data.source import ARRAYS, Source, check_size
+from reglab.tasks import Classification
 
 DOWNLOAD_ERRORS = (OSError, tfds.download.DownloadError, NonMatchingChecksumError)
-RESIZED = 64  # the side given to images of many sizes
 
 
 def load(config: DataConfig) -> Source:
+    """One process downloads or prepares a set, while the others wait."""
+    folder = Path(config.tfds_dir or tfds.core.utils.file_utils.get_default_data_dir())
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    is_fixed = not os.access(folder, os.W_OK)  # so nothing can be prepared there
+    with contextlib.nullcontext() if is_fixed else filelock.FileLock(folder / ".reglab.lock"):
+        return _load(config)
+
+
+def _load(config: DataConfig) -> Source:
     name = str(config.name)
     try:
         builder = tfds.builder(name, data_dir=config.tfds_dir)
@@ -48,16 +63,18 @@ def load(config: DataConfig) -> Source:
             f"{name} is not prepared as ArrayRecord files in {builder.data_dir}. Preparing it, or "
             "reading TFRecords, needs TensorFlow: install reglab's `prepare` extra and run again"
         )
+    if not random_access:
+        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")  # JAX needs it
     if not builder.is_prepared():
         try:
             _check_network(builder.url_infos or {}, downloads)
             # From the originals, since a ready-made copy may be in another file format.
-            originals = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(file_format="array_record", download_config=originals)
+            own = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(file_format="array_record", download_config=own)
         except (*DOWNLOAD_ERRORS, AssertionError) as error:  # a manual download asserts
             raise _download_failed(name, error) from error
         random_access = True
-    return _cached(builder, keys, random_access, config.image_size)
+    return _prepared(builder, keys, random_access, config)
 
 
 def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
@@ -76,8 +93,8 @@ def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
         raise _download_failed(name, error) from error
     contents: dict[str, bytes] = {}
     for file, path in paths.items():
-        contents |= files.unpack(Path(path)) if ".tar" in file else {file: path.read_bytes()}
-    return files.parse(name, contents)
+        contents |= originals.unpack(Path(path)) if ".tar" in file else {file: path.read_bytes()}
+    return originals.parse(name, contents)
 
 
 def _check_network(url_infos: Mapping[str, Any], folder: Path) -> None:
@@ -92,8 +109,8 @@ def _check_network(url_infos: Mapping[str, Any], folder: Path) -> None:
 def _download_failed(name: str, error: Exception) -> UsageError:
     return UsageError(
         f"cannot download {name}: {error}\nWithout a network, copy the data here and add "
-        "data.path=PATH, where PATH is a folder of IDX files, CIFAR-10's binary archive, or an "
-        ".npz file with x_train, y_train, x_test and y_test"
+        "data.path=PATH, where PATH is a folder of IDX files or of images, CIFAR-10's binary "
+        "archive, or an .npz file"
     )
 
 
@@ -109,50 +126,58 @@ def _image_and_label(builder: Any) -> tuple[str, str]:
     return keys
 
 
-def _cached(builder: Any, keys: tuple[str, str], random_access: bool, side: int | None) -> Source:
-    """Decodes a prepared set once, and keeps its arrays: decoding takes longer than training."""
-    if side is None and None in builder.info.features[keys[0]].shape[:2]:
-        side = RESIZED
+def _prepared(
+    builder: Any, keys: tuple[str, str], random_access: bool, config: DataConfig
+) -> Source:
+    """A small set is decoded once and cached, since decoding takes longer than training."""
     height, width, channels = builder.info.features[keys[0]].shape
-    pixels = side**2 if side else height * width
-    check_size(builder.name, pixels * (channels or 3) * builder.info.splits.total_num_examples)
-    identity = hashlib.sha256(f"{builder.data_dir}{builder.info.as_json}{side}".encode())
-    folder = cache_folder()
-    cache = folder / f"{builder.name}-{identity.hexdigest()[:16]}.npz"
-    if not cache.exists():
-        arrays: dict[str, Any] = dict(
-            zip(ARRAYS, _splits(builder, keys, random_access, side), strict=True)
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        np.savez(partial := cache.with_suffix(f".{os.getpid()}.npz"), **arrays)
-        partial.replace(cache)
-    with np.load(cache) as arrays:
-        return Source(builder.name, **arrays, task="classification")
+    side = config.image_size or (None if height and width else RESIZED)
+    shape, splits = (side or height, side or width, channels or 3), builder.info.splits
+    if "train" not in splits:
+        raise UsageError(f"{builder.name} has no train split, only {', '.join(splits)}")
 
-
-def _splits(
-    builder: Any, keys: tuple[str, str], random_access: bool, side: int | None
-) -> tuple[np.ndarray, ...]:
-    """Tests on the first labelled split of test and validation, or else on a tenth of train."""
-
-    def decode(split: str) -> tuple[np.ndarray, np.ndarray]:
+    def decode(split: str) -> tuple[Any, Any]:
         examples: Iterable[Any] = (
             builder.as_data_source(split)
             if random_access
             else tfds.as_numpy(builder.as_dataset(split))
         )
+        examples = tracked(examples, splits[split].num_examples, f"Reading {builder.name} {split}")
         pairs = [(_resize(e[keys[0]], side), e[keys[1]]) for e in examples if e[keys[1]] >= 0]
         return np.array([image for image, _ in pairs]), np.array([label for _, label in pairs])
 
-    splits = builder.info.splits
-    if "train" not in splits:
-        raise UsageError(f"{builder.name} has no train split, only {', '.join(splits)}")
-    x, y = decode("train")
+    def stream(split: str) -> tuple[Any, Any]:
+        records = builder.as_data_source(split)
+        labels = builder.as_data_source(split, decoders={keys[0]: tfds.decode.SkipDecoding()})
+        rows = np.arange(len(records) * (labels[0][keys[1]] >= 0))
+        dtype = np.dtype(builder.info.features[keys[0]].np_dtype)
+        x = Lazy(rows, lambda k: _resize(records[int(k)][keys[0]], side), shape, dtype)
+        return x, Lazy(rows, lambda k: labels[int(k)][keys[1]], (), np.dtype(int))
+
+    if random_access and config.samples(math.prod(shape) * splits["train"].num_examples):
+        task = Classification(tuple(range(builder.info.features[keys[1]].num_classes)))
+        return Source(builder.name, **_splits(splits, stream), known=task, is_sampled=True)
+    check_size(builder.name, math.prod(shape) * splits.total_num_examples)
+    identity = [str(builder.data_dir), builder.info.as_json, side]
+    arrays = cached(identity, lambda: _splits(splits, decode))
+    return Source(builder.name, **arrays, task="classification")
+
+
+def _splits(names: Collection[str], read: Callable[[str], tuple[Any, Any]]) -> dict[str, Any]:
+    """Tests on the first labelled split of test and validation, or else on a tenth of train."""
+
+    def part(array: Any, mask: np.ndarray) -> Any:
+        is_lazy = isinstance(array, Lazy)
+        return dataclasses.replace(array, items=array.items[mask]) if is_lazy else array[mask]
+
+    train = read("train")
     for split in ("test", "validation"):
-        if split in splits and len((test := decode(split))[1]):
-            return x, y, *test
-    held = np.arange(len(x)) % 10 == 0  # TFDS shuffles a set as it prepares it
-    return x[~held], y[~held], x[held], y[held]
+        if split in names and len((test := read(split))[1]):
+            break
+    else:
+        held = np.arange(len(train[0])) % 10 == 0  # TFDS shuffles a set as it prepares it
+        train, test = ((part(train[0], mask), part(train[1], mask)) for mask in (~held, held))
+    return dict(zip(ARRAYS, (*train, *test), strict=False))
 
 
 def _resize(image: np.ndarray, side: int | None) -> np.ndarray:

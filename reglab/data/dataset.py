@@ -1,7 +1,8 @@
-"""Splits, scales and orders the examples of a source."""
+"""A source once it is split, scaled and encoded."""
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,126 +12,145 @@ from reglab import tasks
 from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
 from reglab.base.scaling import Scaling
-from reglab.data import embedded, files, npz, scaling, targets
-from reglab.data.config import DataConfig
-from reglab.data.source import Source, check_arrays
+from reglab.data import readers, scaling, splits, tables, targets
+from reglab.data.columns import Columns
+from reglab.data.config import LARGE, DataConfig
+from reglab.data.source import Source, check_arrays, check_size
 
-TEACHER, SPLIT, ORDER = range(3)  # independent random streams from one seed
+Batch = Int[ArrayLike, "*batch"] | tuple[Any, Any]  # rows of `Examples`, or x and y themselves
+SAMPLE_EXAMPLES, SAMPLE_BYTES = 8192, 2**26  # for the statistics of a sampled source
+FINGERPRINTED = 1024  # rows of each of its arrays
 
 
 class Examples(NamedTuple):
-    """Every split in one pair of arrays, which stay on the device.
+    """What the devices keep of the data: every split in one pair of arrays, unless it streams.
 
     Bytes stay bytes, a quarter of their size as floats, and are scaled batch by batch.
     """
 
     x: Any
     y: Any
-    scaling: Scaling
+    scaling: Scaling | None
     task: tasks.Task
 
-    def take(self, rows: Int[ArrayLike, " batch"]) -> tuple[Float[Array, "batch inputs"], Array]:
-        x = self.x[rows].astype(np.float32)
-        return (x - self.scaling.mean[None]) * (1 / self.scaling.std[None]), self.y[rows]
+    def take(self, batch: Batch) -> tuple[Float[Array, "batch inputs"], Array]:
+        x, y = batch if isinstance(batch, tuple) else (self.x[batch], self.y[batch])
+        if self.scaling:
+            x = (x.astype(np.float32) - self.scaling.mean[None]) * (1 / self.scaling.std[None])
+        return x, y
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Examples, and the rows of the `train`, `validation` and `test` splits."""
+    """A source, with the rows of its `train`, `validation` and `test` splits.
 
-    name: str
-    input_shape: tuple[int, ...]
-    examples: Examples
-    splits: dict[str, Int[np.ndarray, " rows"]]
+    Attributes:
+        columns: how a table's columns became the inputs.
+        streams: whether batches are read as they are needed, and not kept on the devices.
+    """
+
+    source: Source
+    splits: dict[str, Any]
+    task: tasks.Task
     scaling: Scaling
-    sha256: str
+    columns: Columns | None
+    streams: bool
     seed: int
 
     @property
-    def task(self) -> tasks.Task:
-        return self.examples.task
+    def input_shape(self) -> tuple[int, ...]:
+        return self.source.x_train.shape[1:]
 
     @property
-    def inputs(self) -> int:
-        return self.examples.x.shape[1]
+    def example_numbers(self) -> int:
+        """How many numbers an example takes: its inputs, or a sequence's logits."""
+        return math.prod(self.input_shape) * (self.task.outputs if self.task.takes_ids else 1)
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        source, arrays = self.source, list(self.source.arrays().values())
+        if source.is_sampled:
+            rows = [splits.sample(splits.Rest(len(a), np.arange(0)), FINGERPRINTED) for a in arrays]
+            arrays = [(np.array(len(a)), a[r]) for a, r in zip(arrays, rows, strict=True)]
+        return sha256([arrays, source.groups, self.columns and np.array(self.columns.names)])
+
+    @functools.cached_property
+    def examples(self) -> Examples:
+        x = y = None
+        if not self.streams:
+            pairs = [self._prepare(x[:], y[:]) for x, y in self.source.pairs()]
+            x, y = map(np.concatenate, zip(*pairs, strict=True))
+        return Examples(x, y, self.scaling if self._is_bytes else None, self.task)
 
     def train_batches(self, start: int, stop: int, size: int) -> Int[np.ndarray, "steps size"]:
-        """The rows of steps `start` to `stop`. Each epoch is a new shuffle, and none drops a row.
+        """The rows of steps `start` to `stop`, which depend on the seed and the step alone."""
+        rows = splits.shuffled(self.splits["train"], self.seed, start * size, stop * size)
+        return rows.reshape(-1, size)
 
-        They depend on the seed and the step alone, so a run's position in the data is its step.
-        """
-        rows = self.splits["train"]
-        epochs = range(start * size // len(rows), (stop * size - 1) // len(rows) + 1)
-        order = np.concatenate([_shuffle(self.seed, epoch, len(rows)) for epoch in epochs])
-        skip = start * size % len(rows)
-        return rows[order[skip : skip + (stop - start) * size]].reshape(-1, size)
+    def batch(self, rows: Int[np.ndarray, "*batch"]) -> Batch:
+        """What `Examples.take` needs for these rows, which are all of one split."""
+        if not self.streams:
+            return rows.astype(np.int32)
+        x, y = self._prepare(*self.source.take(rows.ravel()))
+        return x.reshape(*rows.shape, -1), y.reshape(*rows.shape, *y.shape[1:])
+
+    def take(self, rows: Int[np.ndarray, " batch"]) -> tuple[Any, Any]:
+        """The model's inputs and the loss's targets, on the host."""
+        return self.examples.take(self.batch(rows))
+
+    @functools.cached_property
+    def _is_bytes(self) -> bool:
+        is_bytes = all(x.dtype == np.uint8 for x, _ in self.source.pairs())
+        return is_bytes and not self.task.takes_ids
+
+    def _prepare(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            y = self.task.encode(y)
+            x = x.reshape(len(x), -1) if self._is_bytes else self.task.inputs(x, self.scaling)
+        except ValueError as error:
+            raise UsageError(f"{self.source.name}: {error}") from error
+        if not np.isfinite([x.min(), x.max(), y.min(), y.max()]).all():
+            is_raw = (self.scaling.std == 1).all() and not self.scaling.mean.any()
+            way_out = "set data.standardize=auto" if is_raw else "look for a stray value"
+            raise UsageError(
+                f"{self.source.name} has NaN, or values too large for float32; {way_out}"
+            )
+        return x, y
 
 
 def load(config: DataConfig, seed: int) -> Dataset:
-    source = _source(config, seed)
-    mode = source.standardize if config.standardize == "auto" else config.standardize
-    splits = _split(source, config.validation, seed)
-    train = splits["train"]
-
-    task: tasks.Task
-    if targets.infer(source, source.task if config.task == "auto" else config.task) == "regression":
-        task = tasks.Regression(
-            scaling.fit(source.y_train[train], "none" if mode == "none" else "columns")
+    source = readers.read(config, seed)
+    check_arrays(source.name, source.arrays(), scan=not source.is_sampled)
+    task = source.known or targets.classification_of(source, config.task)
+    is_stratified = isinstance(task, tasks.Classification) and source.x_test is None
+    is_stratified &= not source.is_sampled or len(source.x_train) <= splits.MANY
+    classes = task.encode(source.y_train[:]) if task and is_stratified else None
+    rows, columns = splits.split(source, config, classes, seed), None
+    train: Any = rows["train"]
+    if isinstance(source.x_train, tables.Table):
+        columns = Columns.fit(source.x_train, train, {*config.target, *config.drop, config.group})
+        encoded = source.arrays("x")
+        check_size(
+            f"{source.name} as numbers", 8 * len(columns.names) * sum(map(len, encoded.values()))
         )
-    else:
-        task = targets.classification(source)
-    y = np.concatenate([task.encode(part) for part in source.arrays("y").values()])
+        encoded = {name: columns.encode(table) for name, table in encoded.items()}
+        source = dataclasses.replace(source, **encoded)
 
-    inputs = scaling.fit(source.x_train[train], mode)
-    parts = source.arrays("x").values()
-    if all(part.dtype == np.uint8 for part in parts):
-        examples = Examples(np.concatenate([p.reshape(len(p), -1) for p in parts]), y, inputs, task)
-    else:
-        x = np.concatenate([inputs.apply(part) for part in parts])
-        examples = Examples(x, y, Scaling.identity(x.shape[1]), task)
-    if not np.isfinite([examples.x.min(), examples.x.max(), y.min(), y.max()]).all():
-        way_out = "set data.standardize=auto" if mode == "none" else "look for a stray value"
-        raise UsageError(f"{source.name} has values too large for float32; {way_out}")
-    digest = sha256(list(source.arrays().values()))
-    return Dataset(source.name, source.x_train.shape[1:], examples, splits, inputs, digest, seed)
-
-
-def load_test(config: DataConfig, seed: int) -> tuple[str, np.ndarray, np.ndarray | None]:
-    """A source's name, and its raw test examples. An .npz file needs only a sound `x_test`."""
-    if config.path and config.path.suffix.lower() == ".npz":
-        x, y = npz.read_test(config.path)
-        check_arrays(str(config.path), {"x_test": x})
-        return str(config.path), x, y
-    source = _source(config, seed)
-    return source.name, source.x_test, source.y_test
-
-
-def _source(config: DataConfig, seed: int) -> Source:
-    if config.path:
-        return files.read(config.path, own_validation=config.validation == "auto")
-    if config.name == "digits":
-        return embedded.digits()
-    if config.name == "teacher":
-        return embedded.teacher(config.teacher, np.random.default_rng([TEACHER, seed]))
-    from reglab.data import catalog  # TFDS is slow to import
-
-    return catalog.load(config)
-
-
-def _split(source: Source, validation: float | str, seed: int) -> dict[str, np.ndarray]:
-    count = len(source.x_train)
-    test = count + np.arange(len(source.x_test))
-    if source.x_val is not None:
-        own = test[-1] + 1 + np.arange(len(source.x_val))
-        return {"train": np.arange(count), "validation": own, "test": test}
-    share = 0.1 if isinstance(validation, str) else validation
-    held = round(share * count if share < 1 else share)
-    if held >= count:
-        raise UsageError(f"data.validation leaves none of the {count} examples to train on")
-    order = np.random.default_rng([SPLIT, seed]).permutation(count)
-    return {"train": np.sort(order[held:]), "validation": np.sort(order[:held]), "test": test}
-
-
-@functools.lru_cache(maxsize=2)
-def _shuffle(seed: int, epoch: int, count: int) -> Int[np.ndarray, " count"]:
-    return np.random.default_rng([ORDER, seed, epoch]).permutation(count)
+    size = sum(x.nbytes for x, _ in source.pairs())
+    streams = config.stream if config.stream != "auto" else source.is_sampled or size > 4 * LARGE
+    if not (streams := streams or bool(task and task.takes_ids)):
+        check_size(f"{source.name}, with data.stream=false,", size)
+    if source.is_sampled:
+        most = np.clip(
+            SAMPLE_BYTES * len(source.x_train) // source.x_train.nbytes, 64, SAMPLE_EXAMPLES
+        )
+        train = splits.sample(train, most if isinstance(config.sample, str) else config.sample)
+    x, y = source.take(train)
+    mode = source.standardize if config.standardize == "auto" else config.standardize
+    task = task or tasks.Regression(scaling.fit(y, "none" if mode == "none" else "columns"))
+    inputs = Scaling.identity(math.prod(x.shape[1:])) if task.takes_ids else scaling.fit(x, mode)
+    if columns and mode == "columns":  # or a rare category would be a large input
+        inputs.std[columns.is_indicator] = 1
+    dataset = Dataset(source, rows, task, inputs, columns, streams, seed)
+    dataset.examples  # noqa: B018, so that any bad value is refused now
+    return dataset

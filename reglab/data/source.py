@@ -3,48 +3,85 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from reglab.base.errors import UsageError
 from reglab.data.config import Standardize, TaskName
+from reglab.tasks import Task
 
-ARRAYS = ("x_train", "y_train", "x_test", "y_test")
-VALIDATION = ("x_val", "y_val")
-MAX_BYTES = 32 * 2**30  # unpacked; every device holds a copy
+ARRAYS = ("x_train", "y_train", "x_test", "y_test", "x_val", "y_val")
+SPLITS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+MAX_BYTES = 32 * 2**30  # of what is read into memory
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Raw examples, checked for consistency, and what `auto` should mean for them if known."""
+    """Raw examples: arrays, `Lazy` ones or a `Table`. Any split but the first may be missing.
+
+    Attributes:
+        task, standardize: what `auto` should mean, where the form of the data tells.
+        known: the whole task, where the targets need not be read for it.
+        groups: of the training examples, for `data.split`.
+        is_sampled: whether it is read in parts, so that a sample must stand for it.
+    """
 
     name: str
-    x_train: np.ndarray
-    y_train: np.ndarray
-    x_test: np.ndarray
-    y_test: np.ndarray
+    x_train: Any
+    y_train: Any
+    x_test: Any = None
+    y_test: Any = None
     task: TaskName = "auto"
     standardize: Standardize = "auto"
-    x_val: np.ndarray | None = None
-    y_val: np.ndarray | None = None
+    x_val: Any = None
+    y_val: Any = None
+    known: Task | None = None
+    groups: np.ndarray | None = None
+    is_sampled: bool = False
 
-    def __post_init__(self) -> None:
-        check_arrays(self.name, self.arrays())
-
-    def arrays(self, role: str = "") -> dict[str, np.ndarray]:
+    def arrays(self, role: str = "") -> dict[str, Any]:
         """All that it has, or those of x or of y: for training, testing and then validation."""
-        names = ARRAYS if self.x_val is None else ARRAYS + VALIDATION
-        return {name: getattr(self, name) for name in names if name.startswith(role)}
+        arrays = {name: getattr(self, name) for name in ARRAYS if name.startswith(role)}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def pairs(self) -> list[tuple[Any, Any]]:
+        return list(zip(self.arrays("x").values(), self.arrays("y").values(), strict=True))
+
+    def take(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows count through the pairs in turn, and these must all be in one."""
+        for (name, x), y in zip(self.arrays("x").items(), self.arrays("y").values(), strict=True):
+            if rows[0] < len(x):
+                taken = {name: x[rows], f"y{name[1:]}": y[rows]}
+                for key, array in taken.items() if self.is_sampled else ():
+                    _check_finite(self.name, key, array, rows)
+                return taken[name], taken[f"y{name[1:]}"]
+            rows = rows - len(x)
+        raise IndexError(rows[0])
 
 
-def check_arrays(source: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """Checks each array, and each pair that must agree."""
+def check_arrays(source: str, arrays: Mapping[str, Any], *, scan: bool = True) -> None:
+    """Checks each array, and each pair that must agree. Without `scan`, no value is read."""
+    arrays = {name: array for name, array in arrays.items() if hasattr(array, "dtype")}
     for problem in _problems(arrays):
         raise UsageError(f"{source}: {problem}")
+    for name, array in arrays.items() if scan else ():
+        _check_finite(source, name, array, range(len(array)))
+
+
+def _check_finite(source: str, name: str, array: np.ndarray, rows: Any) -> None:
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        row = rows[np.unravel_index(finite.argmin(), array.shape)[0]]
+        raise UsageError(f"{source}: {name} has NaN or infinity, as in example {row}")
 
 
 def check_size(source: object, size: int) -> None:
@@ -69,16 +106,13 @@ def reading(name: object) -> Iterator[None]:
         raise UsageError(f"cannot read {name}: {error}") from error
 
 
-def _problems(arrays: Mapping[str, np.ndarray]) -> Iterator[str]:
+def _problems(arrays: Mapping[str, Any]) -> Iterator[str]:
     for name, array in arrays.items():
-        if not array.ndim or not array.size:
+        if not array.shape or not math.prod(array.shape):
             yield f"{name} holds no examples (its shape is {array.shape})"
         if array.dtype.kind not in ("biuf" if name[0] == "x" else "biufUS"):
             advice = "; save times as .astype('int64')" * (array.dtype.kind in "mM")
             yield f"{name} must hold real numbers, but its type is {array.dtype}{advice}"
-        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-            row = np.unravel_index(finite.argmin(), array.shape)[0]
-            yield f"{name} has NaN or infinity, first in example {row}"
     for (a, first), (b, second) in itertools.combinations(arrays.items(), 2):
         if a[1:] == b[1:] and len(first) != len(second):
             yield f"{a} has {len(first)} examples, but {b} has {len(second)}"

@@ -1,7 +1,5 @@
 """Tells from a source's targets what its task is."""
 
-import functools
-
 import numpy as np
 
 from reglab.base.errors import UsageError
@@ -11,11 +9,19 @@ from reglab.data.source import Source
 from reglab.tasks.classification import Classification, as_labels
 
 FEW = 10  # whole numbers that are taken for classes, whatever they are
+AT_ONCE = 2**22  # targets
 
 
-def infer(source: Source, task: TaskName) -> TaskName:
+def classification_of(source: Source, task: TaskName) -> Classification | None:
+    """The task, unless it is a regression, whose scaling waits for the split."""
+    kind = _infer(source, source.task if task == "auto" else task)
+    return _classification(source) if kind == "classification" else None
+
+
+def _infer(source: Source, task: TaskName) -> TaskName:
     """Resolves `auto`: text and one-hot rows are classes, and fractions are amounts."""
-    y = as_labels(source.y_train)
+    stride = 1 + len(source.y_train) // AT_ONCE * 2 if source.is_sampled else 1
+    y = as_labels(source.y_train[::stride])
     is_text = y.dtype.kind == "U"
     for name, other in source.arrays("y").items():
         if is_text != (other.dtype.kind in "US"):
@@ -35,8 +41,8 @@ def infer(source: Source, task: TaskName) -> TaskName:
     if y.ndim > 1:
         raise UsageError(
             f"{source.name}: y_train has {y.shape[1]} whole numbers an example, which could be "
-            "tokens, labels or amounts. For amounts, set data.task=regression; classification "
-            "takes one label or a one-hot row for each example"
+            "tokens, labels or amounts. Set data.task=regression or data.task=tokens; "
+            "classification takes one label or a one-hot row for each example"
         )
     return _of_whole_numbers(source.name, y)
 
@@ -62,16 +68,20 @@ def _of_whole_numbers(name: str, y: np.ndarray) -> TaskName:
     )
 
 
-def classification(source: Source) -> Classification:
-    parts = {name: as_labels(y) for name, y in source.arrays("y").items()}
+def _classification(source: Source) -> Classification:
+    def distinct(y: np.ndarray) -> np.ndarray:
+        if (y := as_labels(y)).ndim > 1 or (y != y).any():
+            raise UsageError(f"{source.name}: classes need one label or a one-hot row an example")
+        return np.unique(y)
+
+    parts = {
+        name: np.concatenate([distinct(y[k : k + AT_ONCE]) for k in range(0, len(y), AT_ONCE)])
+        for name, y in source.arrays("y").items()
+    }
     for name, y in parts.items():
-        if y.ndim > 1:
-            raise UsageError(
-                f"{source.name}: classes need one label or a one-hot row for each example"
-            )
         if len(unseen := np.setdiff1d(y, parts["y_train"])):
             warn(f"{name} has labels that y_train lacks: {brief(unseen.tolist())}")
-    labels = functools.reduce(np.union1d, parts.values()).tolist()
+    labels = np.unique(np.concatenate(list(parts.values()))).tolist()
     if len(labels) < 2:
         raise UsageError(
             f"{source.name}: every example in y_train has the label {brief(labels[0])}"

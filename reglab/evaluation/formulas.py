@@ -20,7 +20,9 @@ def describe(
     )
     origin, units = np.zeros(layer.basis.n), np.asarray(layer.input_scales(), np.float64)
     inputs, (mean, std) = "the block's input j", dataset.scaling
+    names = None
     if index == 0 and layer.normalize is not True:
+        names = dataset.columns and dataset.columns.names
         inputs, origin, units = "column j of the data", mean, units * std
     elif index == 0:
         inputs = "column j of the data"
@@ -38,16 +40,19 @@ def describe(
     texts = []
     for column, shift, factor in zip(coeffs.T, shifts, factors, strict=True):
         if activation == "identity":
-            texts.append(_shifted(factor * column, alpha, origin, shift))
+            texts.append(_shifted(factor * column, alpha, origin, shift, names))
         else:
-            inner = _shifted(column, alpha, origin, 0)
+            inner = _shifted(column, alpha, origin, 0, names)
             texts.append(f"{shift} + {factor}·{activation}({inner})".removeprefix("0.0 + 1.0·"))
     values = "prediction" if isinstance(task, Regression) else "logit of a class"
-    legend = f"hj is {inputs}; each value is a {values if is_last else 'block output'}"
+    legend = f"hj is {inputs}; " * (not names)
+    legend += f"each value is a {values if is_last else 'block output'}"
     return {"formulas": texts, "legend": legend}
 
 
-def _shifted(coeffs: np.ndarray, alpha: np.ndarray, origin: np.ndarray, shift: float) -> str:
+def _shifted(
+    coeffs: np.ndarray, alpha: np.ndarray, origin: np.ndarray, shift: float, names: Any
+) -> str:
     """The polynomial plus `shift`, which joins its constant."""
     coeffs = np.array([float(f"{c:.8g}") for c in coeffs])  # as many digits as float32 has
     is_constant = ~alpha.any(1)
@@ -55,4 +60,6 @@ def _shifted(coeffs: np.ndarray, alpha: np.ndarray, origin: np.ndarray, shift: f
     if is_constant.all():
         return str(constant)
     basis = bhreg.basis_from_exponents(np.vstack([alpha[~is_constant], 0 * alpha[0]]))
-    return bhreg.formula(np.append(coeffs[~is_constant], constant), basis, origin=origin)
+    return bhreg.formula(
+        np.append(coeffs[~is_constant], constant), basis, names=names, origin=origin
+    )

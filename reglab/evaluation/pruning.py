@@ -11,7 +11,7 @@ from jaxtyping import Array
 import bhreg
 from reglab.base import devices
 from reglab.base.errors import UsageError
-from reglab.data import Dataset, Examples
+from reglab.data import Batch, Dataset, Examples
 from reglab.evaluation import formulas
 from reglab.evaluation.scores import Evaluator, evenly_spaced
 from reglab.evaluation.steps import Edit, Records
@@ -30,14 +30,19 @@ class Pruning(Edit):
     def check(self, dataset: Dataset) -> None:
         if not len(dataset.splits["validation"]):
             raise UsageError("prune chooses its terms on validation data, so raise data.validation")
+        if dataset.task.takes_ids:
+            raise UsageError("prune does not work on tokens")
 
     def make(self, evaluator: Evaluator, variables: Variables) -> Records:
-        model, examples, splits = evaluator.model, evaluator.examples, evaluator.data.splits
-        rows = [evenly_spaced(splits[split], MAX_EXAMPLES) for split in ("train", "validation")]
+        model, examples, data = evaluator.model, evaluator.examples, evaluator.data
+        batches = [
+            data.batch(evenly_spaced(data.splits[split], MAX_EXAMPLES))
+            for split in ("train", "validation")
+        ]
         records: Records = {}
         for index, most in limits(self.config.model).items():
             layer = model.bind(variables, index)
-            train, validation = (_points(model, variables, index, examples, r) for r in rows)
+            train, validation = (_points(model, variables, index, examples, b) for b in batches)
             options = _loss(model, variables, index, examples.task)
             coeffs = layer.scales()[:, None] * layer.coeffs
             pruned = bhreg.prune(coeffs, layer.basis, train, validation, max_terms=most, **options)
@@ -81,13 +86,14 @@ def limits(blocks: Sequence[Block]) -> dict[int, int]:
 
 @functools.partial(jax.jit, static_argnames="index")
 def _points(
-    model: Model, variables: Variables, index: int, examples: Examples, rows: Array
+    model: Model, variables: Variables, index: int, examples: Examples, batch: Batch
 ) -> tuple[Array, Array]:
-    def point(row: Array) -> Array:
-        x = model.inputs_of(variables, examples.take(row[None])[0], index)
-        return model.bind(variables, index).points(model.stages[index].receive(x))[0]
+    def point(example: Batch) -> tuple[Array, Array]:
+        x, y = examples.take(jax.tree.map(lambda array: array[None], example))
+        x = model.stages[index].receive(model.inputs_of(variables, x, index))
+        return model.bind(variables, index).points(x)[0], y[0]
 
-    return jax.lax.map(point, rows, batch_size=ROWS_AT_ONCE), examples.y[rows]
+    return jax.lax.map(point, batch, batch_size=ROWS_AT_ONCE)
 
 
 def _loss(model: Model, variables: Variables, index: int, task: Task) -> dict[str, Any]:

@@ -32,6 +32,8 @@ class Spikes(Step):
     def check(self, dataset: Dataset) -> None:
         if self.config.spikes.block >= (count := len(self.config.model)):
             raise UsageError(f"spikes.block must be a position from 0 to {count - 1}")
+        if dataset.task.takes_ids:
+            raise UsageError("spikes do not work on tokens")
 
     def figures(self, evaluator: Evaluator, variables: Variables, made: Records) -> Row:
         spikes, rows = self.config.spikes, evaluator.data.splits["test"]

@@ -45,18 +45,20 @@ class ResNet(nn.Module):
             x = Residual(width)(x, train)
         x = nn.Dense(self.features, use_bias=False)(x.reshape(len(x), -1))
         x = nn.relu(nn.BatchNorm(not train, momentum=0.9, axis_name="devices")(x))
-        x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        match self.layer:
-            case None:
-                return x
-            case "frames":
-                return nn.relu(frames.FrameAverage(frames.TensorTrain(self.features))(x))
-            case "poisson":
-                rates = poissonrf.rates_for(atoms=64, active=4)
-                return poissonrf.PoissonFeatures(poissonrf.ProductKernel(64), self.features, rates)(
-                    x
-                )
-            case "polynomial":
-                basis = bhreg.full_basis(n=16, degree=4, support=2, lower_degrees=True)
-                return bhreg.Polynomial(basis, features=16)(nn.Dense(basis.n)(x))
-        raise ValueError(f"layer must be frames, poisson, polynomial or null, got {self.layer!r}")
+        return method_layer(self.layer, nn.Dropout(self.dropout, deterministic=not train)(x))
+
+
+def method_layer(name: str | None, x: Array) -> Array:
+    """One of the three layers on the last axis, as a part of the compact module that calls this."""
+    match name:
+        case None:
+            return x
+        case "frames":
+            return nn.relu(frames.FrameAverage(frames.TensorTrain(x.shape[-1]))(x))
+        case "poisson":
+            rates = poissonrf.rates_for(atoms=64, active=4)
+            return poissonrf.PoissonFeatures(poissonrf.ProductKernel(64), x.shape[-1], rates)(x)
+        case "polynomial":
+            basis = bhreg.full_basis(n=16, degree=4, support=2, lower_degrees=True)
+            return bhreg.Polynomial(basis, features=16)(nn.Dense(basis.n)(x))
+    raise ValueError(f"layer must be frames, poisson, polynomial or null, got {name!r}")

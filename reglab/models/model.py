@@ -4,31 +4,30 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reglab.base.devices import AXIS, on_one_device
-from reglab.base.errors import UsageError
-from reglab.base.scaling import is_channels_first
 from reglab.models import penalties, sites
 from reglab.models.blocks.base import Block, Shape, SiteKind
 from reglab.models.blocks.module import training
-from reglab.models.network import Network, Stage
+from reglab.models.network import Network, arrange
 from reglab.models.penalties import Penalty
 from reglab.models.sites import Variables
+from reglab.tasks import Task
 
 MAX_NUMBERS = 2**32  # in a model's variables; every device holds a copy
 # Products that must be exact, such as frames, phases and sums that cancel, set their own precision.
-Precision = Literal["auto", "float32", "mixed"]
-MATMUL_PRECISIONS = {"auto": None, "float32": "highest", "mixed": "BF16_BF16_F32"}
+Precision = Literal["auto", "float32", "mixed", "bfloat16"]
+MATMUL_PRECISIONS = {"float32": "highest", "mixed": "BF16_BF16_F32"}
 Losses = Callable[[Array], Array]  # from the model's outputs to the loss of each example
 
 
 @jax.tree_util.register_static
 class Model:
-    """Maps flattened examples to `[batch, targets]`.
+    """Maps flattened examples to `[batch, targets]`, or token ids to `[batch, positions, targets]`.
 
     Models that differ only in their penalty weights are equal, and so share their compilations.
 
@@ -39,23 +38,25 @@ class Model:
     """
 
     def __init__(
-        self, blocks: Sequence[Block], shape: Shape, targets: int, precision: Precision
+        self, blocks: Sequence[Block], shape: Shape, task: Task, precision: Precision
     ) -> None:
-        self.targets, self.precision = targets, MATMUL_PRECISIONS[precision]
-        self.stages, self._last_shape = _arrange(blocks, shape, targets)
+        self.precision = MATMUL_PRECISIONS.get(precision)
+        self._dtype = jnp.bfloat16 if precision == "bfloat16" else None
+        self._outputs = (math.prod(shape), task.outputs) if task.takes_ids else (task.outputs,)
+        self.stages, self._last_shape = arrange(blocks, shape, self._outputs, self._dtype)
         self.sites: dict[str, SiteKind] = {}
         self.weights: dict[str, float] = {}
         self._numbers: dict[str, int] = {}
-        for index, (name, block, layer, _, taken, _) in enumerate(self.stages):
+        for index, (name, block, layer, _, taken, dtype, _) in enumerate(self.stages):
             with block.blamed(name):
-                found = block.sites(layer, taken)
+                found = block.sites(layer, taken, dtype)
             for site, kind in found.items():
                 self.sites[name + site] = kind
                 self._numbers[name + site] = penalties.site_number(name + site) if site else index
                 if (weight := block.weight_of(site, kind.method)) is not None:
                     self.weights[name + site] = weight
         identities = (block.identity() for block in blocks)
-        self._identity = (*identities, *self.weights, shape, targets, precision)
+        self._identity = (*identities, *self.weights, shape, self._outputs, precision)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity == other._identity
@@ -78,11 +79,13 @@ class Model:
 
     def outputs(self, variables: Variables, x: Array, start: int = 0) -> Array:
         """In evaluation, from the input of block `start`."""
-        return self._flat(Network(self.stages[start:], self.precision).apply(variables, x))
+        network = Network(self.stages[start:], self.precision)
+        return self._flat(network.apply(self._cast(variables), x))
 
     def inputs_of(self, variables: Variables, x: Array, index: int) -> Array:
         """What arrives at block `index`, in evaluation."""
-        return jnp.asarray(Network(self.stages[:index], self.precision).apply(variables, x))
+        network = Network(self.stages[:index], self.precision)
+        return jnp.asarray(network.apply(self._cast(variables), x))
 
     def penalized(
         self,
@@ -99,7 +102,7 @@ class Model:
         own_key = jax.random.fold_in(key, -1 - jax.lax.axis_index(AXIS))
         (y, updates), found = penalties.penalized_apply(
             Network(self.stages, self.precision),
-            variables,
+            self._cast(variables),
             x,
             True,
             key=self._keys(key),
@@ -131,7 +134,7 @@ class Model:
     ) -> dict[str, Array]:
         """Each method's statistics on the batch `x`, whether or not its penalty is on."""
         run = sites.visitor_of(
-            Network(self.stages, self.precision), variables, x, mutable=["figures"]
+            Network(self.stages, self.precision), self._cast(variables), x, mutable=["figures"]
         )
         needs_loss = any(kind.method == "frames" for kind in self.sites.values())
         _, updates, found = penalties.diagnose(
@@ -160,11 +163,17 @@ class Model:
             stages.append(stage._replace(layer=layer))
             cheaper = with_block(cheaper, stage.name, own)
         network = Network(tuple(stages), self.precision)
-        return lambda variables, x: self._flat(network.apply(variables, x)), cheaper
+        return lambda variables, x: self._flat(network.apply(variables, x)), self._cast(cheaper)
+
+    def _cast(self, variables: Variables) -> Variables:
+        """A layer's output has the type of its input and its parameters, where those agree."""
+        if not self._dtype or "params" not in variables:
+            return variables
+        return variables | {"params": optax.tree.cast(variables["params"], self._dtype)}
 
     def _flat(self, y: Any) -> Array:
         batch = y.shape[: y.ndim - len(self._last_shape)]
-        return y.reshape(*batch, self.targets).astype(jnp.promote_types(y.dtype, jnp.float32))
+        return y.reshape(*batch, *self._outputs).astype(jnp.promote_types(y.dtype, jnp.float32))
 
     def _keys(self, key: PRNGKeyArray) -> dict[str, PRNGKeyArray]:
         return {site: jax.random.fold_in(key, number) for site, number in self._numbers.items()}
@@ -173,24 +182,3 @@ class Model:
 def with_block(variables: Variables, name: str, own: Variables) -> Variables:
     """A copy with these collections for one block."""
     return variables | {kind: {**variables.get(kind, {}), name: own[kind]} for kind in own}
-
-
-def _arrange(blocks: Sequence[Block], raw: Shape, targets: int) -> tuple[tuple[Stage, ...], Shape]:
-    """The stages, and the shape that the last one gives."""
-    first = next((block for block in blocks if block.takes != "any"), None)
-    moves = first is not None and first.takes == "image" and is_channels_first(raw)
-    given: Shape = (math.prod(raw),)
-    stages: list[Stage] = []
-    shape = first.view((*raw[1:], raw[0]) if moves else raw, is_raw=True) if first else given
-    for index, block in enumerate(blocks):
-        name, taken = f"model.{index}", block.view(shape, is_raw=False)
-        with block.blamed(name):
-            layer: nn.Module = block.build(taken, targets)
-            stages.append(Stage(name, block, layer, given, taken, moves and not index))
-            shape = given = block.output_shape(layer, taken)
-    if math.prod(shape) != targets:
-        raise UsageError(
-            f"{name} gives {' × '.join(map(str, shape or [1]))} outputs, but the data needs "
-            f"{targets}: end the model with a block that omits features, such as {{type: dense}}"
-        )
-    return tuple(stages), shape

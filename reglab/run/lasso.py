@@ -25,7 +25,9 @@ class State(NamedTuple):
 def fit(workdir: Workdir) -> dict[str, Any]:
     """Solves for the layer's coefficients, unless they are saved, and returns the summary."""
     config, model, figures = workdir.config, workdir.model, {}
-    x, y = map(np.asarray, workdir.data.examples.take(workdir.data.splits["train"]))
+    rows = workdir.data.splits["train"]
+    check_size("the training split of lasso", 8 * len(rows) * workdir.data.example_numbers)
+    x, y = workdir.data.take(rows[np.arange(len(rows))])
     variables = _init(model, jax.random.key(0), x.astype(np.float32))
     if workdir.step < config.steps:
         layer = model.bind(variables, 0)

@@ -24,7 +24,8 @@ def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, A
     config = record["config"]
     # Spelled out as format 2 resolved them, since `auto` has changed its meaning.
     data = config["data"] | {
-        "task": "classification" if "labels" in record["task"] else "regression"
+        "task": "classification" if "labels" in record["task"] else "regression",
+        "sample": "all",  # as it read every source whole
     }
     mean, std = arrays["scaling:mean"], arrays["scaling:std"]
     is_pooled = len(mean) > 1 and mean[0] and np.ptp(mean) == np.ptp(std) == 0
@@ -42,7 +43,7 @@ def upgrade(arrays: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, A
 def old_defaults(stored: Config, config: Config) -> dict[str, Any]:
     """The stored run's value for each key that `config` leaves to a default that has changed."""
     old, new = stored.dotted(), config.dotted()
-    keys = [f"data.{name}" for name in ("task", "standardize", "validation")]
+    keys = [f"data.{name}" for name in ("task", "standardize", "validation", "sample")]
     changes = {key: old[key] for key in keys if new[key] == "auto"}
     for index, block in enumerate(config.model):
         for name, default in OLD_DEFAULTS.get(block.type, {}).items():

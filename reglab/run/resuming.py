@@ -12,7 +12,7 @@ from reglab.run import copies, migration
 # These change no parameter. The data is compared by its contents, so it may move.
 FREE_KEYS = {
     "workdir", "log_every", "eval_every", "checkpoint_every", "steps_per_call",
-    "data.name", "data.path", "data.tfds_dir",
+    "data.name", "data.path", "data.test_path", "data.tfds_dir", "data.encoding", "data.stream",
 }  # fmt: skip
 PLAN_KEYS = {"steps", "optimizer.horizon"}  # these change only the steps that remain
 

@@ -90,8 +90,10 @@ class Workdir:
             "began": self._began,
             "code": self._code,
             "data_sha256": self.data.sha256,
+            "examples": len(self.data.source.x_train),
             "input_shape": self.data.input_shape,
             "task": self.data.task.describe(),
+            "columns": self.data.columns and self.data.columns.describe(),
             "tally": dataclasses.asdict(self.tally),
             "best": self.best and {"step": self.best.step, "scores": self.best.scores},
         }

@@ -8,12 +8,15 @@ from reglab.base.scaling import Scaling
 from reglab.tasks.base import Task
 from reglab.tasks.classification import Classification
 from reglab.tasks.regression import Regression
+from reglab.tasks.tokens import Tokens
 
-__all__ = ["Classification", "Regression", "Task", "higher_is_better", "restore"]
+__all__ = ["Classification", "Regression", "Task", "Tokens", "higher_is_better", "restore"]
 
 
-def restore(description: dict[str, list]) -> Task:
+def restore(description: dict) -> Task:
     """The task whose `describe` gave this."""
+    if "vocabulary" in description:
+        return Tokens(description["vocabulary"])
     if "labels" in description:
         return Classification(tuple(description["labels"]))
     return Regression(Scaling(np.array(description["mean"]), np.array(description["std"])))

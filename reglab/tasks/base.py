@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reglab.base.errors import UsageError
+from reglab.base.scaling import Scaling
 from reglab.base.scores import Row
 
 Loss = Callable[[Array, Array], Array]
@@ -21,10 +22,12 @@ class Task(abc.ABC):
 
     Attributes:
         rising: the scores for which higher is better.
+        takes_ids: whether an example is a row of token ids, with outputs for each position.
         own_loss: the user's, in place of `default_loss`.
     """
 
     rising: ClassVar[tuple[str, ...]] = ()
+    takes_ids: ClassVar[bool] = False
     own_loss: Loss | None = dataclasses.field(default=None, kw_only=True, metadata={"static": True})
 
     @property
@@ -32,7 +35,7 @@ class Task(abc.ABC):
     def outputs(self) -> int: ...
 
     @abc.abstractmethod
-    def describe(self) -> dict[str, list]:
+    def describe(self) -> dict:
         """What a checkpoint keeps of it."""
 
     @abc.abstractmethod
@@ -50,6 +53,10 @@ class Task(abc.ABC):
     def scores(self, outputs: Array, y: Array) -> dict[str, Array]:
         """Each example's `loss` and other scores."""
 
+    def inputs(self, x: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """What the model takes, from the examples in the user's files."""
+        return scaling.apply(x)
+
     def probabilities(self, outputs: Any) -> Any:
         raise ValueError(f"only a classifier has probabilities, and this is {self}")
 
@@ -64,10 +71,14 @@ class Task(abc.ABC):
         """The loss of each example, `[*views, batch]`."""
         if self.own_loss is None:
             return self.default_loss(outputs, y)
-        if outputs.ndim > 2:
+        if outputs.ndim > 2 + self.takes_ids:
             return jax.vmap(self.loss, (0, None))(outputs, y)
         losses = self.own_loss(outputs, y)
-        if (shape := np.shape(losses)) not in (outputs.shape[:1], outputs.shape):
+        if (shape := np.shape(losses)) not in (
+            outputs.shape[:1],
+            outputs.shape[:-1],
+            outputs.shape,
+        ):
             raise UsageError(
                 f"loss must give one value for each example, but gave shape {shape} "
                 f"for outputs of shape {outputs.shape} and targets of shape {y.shape}"

@@ -13,12 +13,29 @@ from jaxtyping import Array, Float, Int
 from reglab.tasks.base import Task
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Classification(Task):
-    """Output k is the logit of the k-th smallest label."""
+class Choice(Task):
+    """A task whose outputs are logits."""
 
     rising = ("accuracy",)
+
+    def probabilities(self, logits: Any) -> Any:
+        return (scipy.special if isinstance(logits, np.ndarray) else jax.nn).softmax(logits, -1)
+
+    def default_loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Array:
+        y = jnp.broadcast_to(y, logits.shape[:-1])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y)
+
+    def scores(self, logits: Array, y: Array) -> dict[str, Array]:
+        is_right = (logits.argmax(-1) == y).astype(logits.dtype)
+        accuracy = is_right.mean(-1) if self.takes_ids else is_right
+        return {"loss": self.loss(logits, y), "accuracy": accuracy}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Classification(Choice):
+    """Output k is the logit of the k-th smallest label."""
+
     labels: tuple[float | str, ...] = dataclasses.field(metadata={"static": True})
 
     def __str__(self) -> str:
@@ -40,19 +57,6 @@ class Classification(Task):
 
     def decode(self, logits: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[logits.argmax(-1)]
-
-    def probabilities(self, logits: Any) -> Any:
-        return (scipy.special if isinstance(logits, np.ndarray) else jax.nn).softmax(logits, -1)
-
-    def default_loss(self, logits: Float[Array, "*batch classes"], y: Array) -> Array:
-        y = jnp.broadcast_to(y, logits.shape[:-1])
-        return optax.softmax_cross_entropy_with_integer_labels(logits, y)
-
-    def scores(self, logits: Array, y: Array) -> dict[str, Array]:
-        return {
-            "loss": self.loss(logits, y),
-            "accuracy": (logits.argmax(-1) == y).astype(logits.dtype),
-        }
 
 
 def as_labels(y: np.ndarray) -> np.ndarray:

@@ -49,13 +49,13 @@ class Block(Section):
 
     Attributes:
         takes: what each example is to it. A "vector" is flattened, and any axes before it are
-            batch axes. An "image" has a channel axis. The other two leave an example as it is, and
-            for the model's input "any" lets the next block decide.
+            batch axes. An "image" has a channel axis. The others leave an example as it is: "ids"
+            as integers, and for the model's input "any" lets the next block decide.
         learns: whether the blocks after it see learned features.
         unshaping: the keys that no compiled program depends on.
     """
 
-    takes: ClassVar[Literal["vector", "image", "example", "any"]] = "vector"
+    takes: ClassVar[Literal["vector", "image", "example", "ids", "any"]] = "vector"
     learns: ClassVar[bool] = True
     unshaping: ClassVar[set[str]] = {"weight", "weights"}
     type: str
@@ -73,16 +73,17 @@ class Block(Section):
         """The shape in which it takes an example. `is_raw` if the data still has its own."""
         return (math.prod(shape),) if self.takes == "vector" else shape
 
-    def output_shape(self, layer: nn.Module, shape: Shape) -> Shape:
+    def output_shape(self, layer: nn.Module, shape: Shape, dtype: Any) -> Shape:
         if self.takes in ("vector", "any"):
             return *shape[:-1], getattr(layer, "features", shape[-1])
-        y = jax.eval_shape(lambda: self.init(layer, jax.random.key(0), jnp.zeros((2, *shape)))[0])
+        x = jax.ShapeDtypeStruct((2, *shape), dtype or jnp.float32)
+        y = jax.eval_shape(lambda x: self.init(layer, jax.random.key(0), x)[0], x)
         if not hasattr(y, "shape") or y.shape[:1] != (2,) or not y.size:
             given = jax.tree.map(np.shape, y)
             raise ValueError(f"it must give one array with a row for each of 2 examples: {given}")
         return y.shape[1:]
 
-    def sites(self, layer: nn.Module, shape: Shape) -> dict[str, SiteKind]:
+    def sites(self, layer: nn.Module, shape: Shape, dtype: Any) -> dict[str, SiteKind]:
         """The penalty sites in the layer, each by what follows the block's name in its own."""
         return {}
 
@@ -138,7 +139,7 @@ class Penalized(Block):
     weight: NonNegativeFloat
     penalty: Any
 
-    def sites(self, layer: nn.Module, shape: Shape) -> dict[str, SiteKind]:
+    def sites(self, layer: nn.Module, shape: Shape, dtype: Any) -> dict[str, SiteKind]:
         return {"": SiteKind(self.method, layer.spec, shape[0])}
 
     def weight_of(self, site: str, method: str) -> float | None:

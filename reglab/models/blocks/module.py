@@ -57,7 +57,7 @@ class Module(Block):
                 f"__call__ a `train` argument, and do so only if that is true. {error}"
             ) from error
 
-    def sites(self, layer: nn.Module, shape: Shape) -> dict[str, SiteKind]:
+    def sites(self, layer: nn.Module, shape: Shape, dtype: Any) -> dict[str, SiteKind]:
         kinds: dict[str, SiteKind] = {}
 
         def note(site: sites.Site, _: None) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ class Module(Block):
             return site.outputs, site.inputs.sum()
 
         def trace() -> None:
-            key, x = jax.random.key(0), jnp.zeros((2, *shape))
+            key, x = jax.random.key(0), jnp.zeros((2, *shape), dtype)
             _, variables = self.init(layer, key, x)
             keywords = self.keywords(layer, train=True) | training(variables, key)
             updates = sites.visitor_of(layer, variables, x, **keywords)(note, {}).updates

@@ -1,7 +1,8 @@
-"""Reads IDX files, CIFAR-10's binary batches and .npz archives."""
+"""Reads IDX files, which MNIST comes in, and CIFAR-10's binary batches."""
 
 import gzip
 import io
+import itertools
 import math
 import re
 import tarfile
@@ -13,7 +14,6 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from reglab.base.errors import UsageError
-from reglab.data import npz
 from reglab.data.config import TaskName
 from reglab.data.source import ARRAYS, Source, check_size, reading
 
@@ -28,14 +28,12 @@ CIFAR_NAMES = re.compile(r"(data_batch_\d+|test_batch)\.bin")
 CIFAR_RECORD = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
 
 
-def read(path: Path, *, own_validation: bool = True) -> Source:
-    """Reads whatever `data.path` names."""
-    if not path.exists():
-        raise UsageError(f"data.path: {path} does not exist")
-    if path.suffix.lower() == ".npz":
-        return npz.read(path, own_validation=own_validation)
-    with reading(path):
-        return parse(str(path), unpack(path))
+def holds_originals(path: Path) -> bool:
+    if not path.is_dir():
+        return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+    # A class's folder may hold a great many images, and none of these.
+    entries = (itertools.islice(folder.glob("*"), 1000) for folder in [path, *path.glob("*/")])
+    return any(_is_data(entry.name) for entry in itertools.chain(*entries))
 
 
 def unpack(path: Path) -> dict[str, bytes]:
@@ -51,13 +49,9 @@ def unpack(path: Path) -> dict[str, bytes]:
             return _named(
                 path, ((i.filename, i.file_size, partial(archive.read, i)) for i in infos)
             )
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path, "r|*") as stream:
-            members = ((m, stream.extractfile(m)) for m in stream if m.isfile())
-            return _named(path, ((m.name, m.size, file.read) for m, file in members if file))
-    raise UsageError(
-        f"data.path: {path} is not an .npz file, CIFAR-10's binary archive or a folder of IDX files"
-    )
+    with tarfile.open(path, "r|*") as stream:
+        members = ((m, stream.extractfile(m)) for m in stream if m.isfile())
+        return _named(path, ((m.name, m.size, file.read) for m, file in members if file))
 
 
 def parse(name: str, files: Mapping[str, bytes]) -> Source:
@@ -65,13 +59,13 @@ def parse(name: str, files: Mapping[str, bytes]) -> Source:
     if any(CIFAR_NAMES.fullmatch(file) for file in files):
         return _cifar(name, files)
     arrays = []
-    for array in ARRAYS:
+    for array in ARRAYS[:4]:
         matches = sorted(filter(IDX_NAMES[array].fullmatch, files))
         if len({match.removesuffix(".gz") for match in matches}) != 1:
             raise UsageError(
                 f"{name} should hold one IDX file for {array}, but has {matches or 'none'}. "
                 "Expected train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- twins, "
-                "or the .bin files of CIFAR-10's binary (not Python) version"
+                "or the .bin files of CIFAR-10's binary (not Python) version. Unpack any other data"
             )
         with reading(f"{matches[0]} in {name}"):
             arrays.append(_idx(files[matches[0]]))
@@ -110,12 +104,16 @@ def _cifar(name: str, files: Mapping[str, bytes]) -> Source:
     return Source(name, *split("data_batch"), *split("test_batch"), "classification")
 
 
+def _is_data(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in (CIFAR_NAMES, *IDX_NAMES.values()))
+
+
 def _named(source: Path, found: Iterable[tuple[str, int, Callable[[], bytes]]]) -> dict[str, bytes]:
     """Reads the data files among `found`, each given as its path, its size and its reader."""
     files: dict[str, bytes] = {}
     for path, size, read_file in found:
         name = PurePosixPath(path).name
-        if any(pattern.fullmatch(name) for pattern in (CIFAR_NAMES, *IDX_NAMES.values())):
+        if _is_data(name):
             check_size(source, size + sum(map(len, files.values())))
             if files.setdefault(name, content := read_file()) != content:
                 raise ValueError(f"it holds two different files named {name}")

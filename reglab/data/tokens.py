@@ -1,0 +1,68 @@
+"""Turns a text, or an array of token ids, into examples for next-token prediction."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from reglab.base.errors import UsageError
+from reglab.data.config import DataConfig
+from reglab.data.source import Source, check_size, reading
+from reglab.data.splits import how_many
+from reglab.tasks import Tokens
+
+SUFFIXES = (".txt", ".text", ".md", ".rst")
+MOST_HELD = 2**20  # tokens in a split that is cut by `auto`
+MAX_VOCABULARY = 2**22
+
+
+def read_text(path: Path, config: DataConfig) -> Source:
+    """Its bytes in UTF-8, without a byte-order mark, and with any line ending as a newline."""
+    check_size(path, path.stat().st_size)
+    with reading(f"{path} as {config.encoding} text, which data.encoding can change"):
+        content = path.read_text(config.encoding).removeprefix("\ufeff").encode()
+        if b"\0" in content:
+            raise ValueError("it holds zero bytes. Save token ids as an .npy file")
+    return Source(str(path), np.frombuffer(content, np.uint8), None, known=Tokens(256))
+
+
+def examples(source: Source, config: DataConfig) -> Source:
+    """Each split is one stretch of the tokens, so no window has a part in two of them."""
+    for name, ids in source.arrays().items():
+        if ids.dtype.kind not in "iu" or ids.ndim not in (1, 2) or not ids.size:
+            raise UsageError(
+                f"{source.name}: tokens are integers on one axis, or in rows, but {name} is "
+                f"{ids.dtype}{list(ids.shape)}"
+            )
+    parts = {name[2:]: ids for name, ids in source.arrays("x").items()}
+    if source.x_train.ndim == 1:
+        for split, wanted in (("test", config.test), ("val", config.validation)):
+            if split not in parts and wanted:
+                ids = parts["train"]
+                held = how_many(wanted, len(ids) / config.context, 0.1, MOST_HELD / config.context)
+                parts["train"], parts[split] = np.split(ids, [-max(held, 1) * config.context - 1])
+    size = config.vocabulary or (source.known and source.known.outputs)
+    size = size or 1 + max(int(ids.max()) for ids in source.arrays().values())
+    if not 1 < size <= MAX_VOCABULARY:
+        raise UsageError(f"{source.name}: the vocabulary must have 2 to 2²² ids, not {size:,}")
+    arrays: dict[str, Any] = {}
+    for split, ids in parts.items() if source.y_train is None else ():
+        stride = 1 if split == "train" else config.context
+        arrays[f"x_{split}"], arrays[f"y_{split}"] = windows(source.name, ids, config, stride)
+    return dataclasses.replace(source, **arrays, known=Tokens(size), is_sampled=True)
+
+
+def windows(
+    name: str, ids: np.ndarray, config: DataConfig, stride: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Views of the examples and of their next tokens. A row of ids is one example already."""
+    if ids.ndim == 1:
+        if len(ids) <= config.context:
+            raise UsageError(
+                f"{name} leaves {len(ids):,} tokens in a split, too few for "
+                f"data.context={config.context}"
+            )
+        ids = sliding_window_view(ids, config.context + 1)[::stride]
+    return ids[:, :-1], ids[:, 1:]
