@@ -1,6 +1,7 @@
 """Times value and gradient of every feature beside its peers, and prints Markdown tables."""
 
 import argparse
+import importlib
 
 import jax
 
@@ -43,11 +44,13 @@ def figure(x: float) -> str:
 def main() -> None:
     names = [*GROUPS, "startup"]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", nargs="+", choices=[*names, "formulas"], default=names)
     chosen = parser.parse_args().only
     if "startup" in chosen:  # first, since this process would hold an accelerator afterwards
         print("## startup\n\n| Command | s |\n| --- | --- |")
         print(*(f"| {name} | {taken:.2f} |" for name, taken in startup.times()), "", sep="\n")
+    if "formulas" in chosen:  # only on request, since its peers take half an hour
+        importlib.import_module("benchmarks.formulas").report()
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_default_matmul_precision", "highest")  # for the peers too
     rate, device = timing.product_rate(), jax.devices()[0].device_kind

@@ -40,7 +40,10 @@ class Found:
         return basis_from_exponents(self.exponents)
 
     def predict(self, x: Float[ArrayLike, "*batch n"]) -> Float[np.ndarray, "..."]:
-        x = np.asarray(x, float)
+        """The formula's values. A data frame that has all the `names` is read by name."""
+        frame: Any = x
+        is_named = set(self.names) <= set(getattr(x, "columns", ()))
+        x = np.asarray(frame[list(self.names)] if is_named else x, float)
         if x.shape[-1:] != self.origin.shape:
             raise ValueError(f"x must have shape [..., {len(self.origin)}], got {x.shape}")
         values = design(x.reshape(-1, x.shape[-1]) - self.origin, self.basis) @ self.coeffs

@@ -79,7 +79,10 @@ def finite(name: str, x: Any) -> np.ndarray:
     """In float64, once it is known to be real and finite."""
     if np.iscomplexobj(x):
         raise ValueError(f"{name} must be real")
-    x = np.asarray(x, float)
+    try:
+        x = np.asarray(x, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only, with none missing: {error}") from None
     if not np.isfinite(x).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]
         raise ValueError(f"{name} must be finite, but row {row} holds NaN or infinity")
