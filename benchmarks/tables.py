@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from reglab.data import tables
+from reglab.data import tablefiles
 
 ROWS, COPIES, ROUNDS = 100_000, 10, 5  # copied, since writing takes far longer than reading
 
@@ -25,8 +25,8 @@ def main() -> None:
             path = Path(folder, "table.csv")
             header, rows = frame.to_csv(index=False).split("\n", 1)
             path.write_text(f"{header}\n{rows * COPIES}", "utf-8")
-            np.testing.assert_array_equal(tables.read(path).targets(["x0"])[:ROWS], frame["x0"])
-            calls = partial(tables.read, path), partial(pd.read_csv, path)
+            np.testing.assert_array_equal(tablefiles.read(path).targets(["x0"])[:ROWS], frame["x0"])
+            calls = partial(tablefiles.read, path), partial(pd.read_csv, path)
             times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(ROUNDS)]
         ours, theirs = np.min(times, axis=0)
         print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")

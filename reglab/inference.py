@@ -98,7 +98,9 @@ class Run:
         """A table's columns are matched by name."""
         is_frame = isinstance(x, Mapping) or hasattr(x, "columns")
         if self.columns and is_frame:
-            x = tables.from_frame(x, self.columns.text_columns)
+            from reglab.data.tablefiles import from_frame  # Polars is slow to import
+
+            x = from_frame(x, self.columns.text_columns)
         if isinstance(x, tables.Table):
             if not self.columns:
                 raise ValueError("this run was not trained on a table, so it knows no columns")

@@ -9,7 +9,7 @@ import pytest
 from sklearn import datasets
 
 from reglab.base.errors import UsageError
-from reglab.data import tables
+from reglab.data import tablefiles, tables
 from reglab.data.columns import Columns
 
 NAN = np.nan
@@ -17,7 +17,7 @@ NAN = np.nan
 
 def read(content, name="t.csv", **options):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return tables.read(Path(name), **options)
+    return tablefiles.read(Path(name), **options)
 
 
 def fit(table, exclude=("y",)):
@@ -25,8 +25,9 @@ def fit(table, exclude=("y",)):
 
 
 def same(table, other):
-    for first, second in zip(table.arrays(), other.arrays(), strict=True):
-        assert first.tobytes() == second.tobytes()
+    assert list(table.columns) == list(other.columns)
+    for name, column in table.columns.items():
+        np.testing.assert_equal(tuple(column), tuple(other.columns[name]), name)
 
 
 @pytest.mark.parametrize(
@@ -157,17 +158,17 @@ def test_names_of_files_and_columns_are_taken_as_they_are(name):
 def test_a_glob_is_sorted_and_matched_by_name():
     Path("b.csv").write_text("y;a\n2;u\n;v\n")
     Path("a.csv").write_text("a,y\n1,0.5\n")
-    table = tables.read(Path("*.csv"))
+    table = tablefiles.read(Path("*.csv"))
     assert fit(table).names == ("a=1", "a=u", "a=v")
     np.testing.assert_array_equal(table.column("y").values, [0.5, 2, NAN])
     with pytest.raises(UsageError, match=r"b\.csv, column 'y', row 2"):
         table.targets(["y"])
     Path("c.csv").write_text("a,b,y\n1,2,3\n")
     with pytest.raises(UsageError, match=r"c\.csv has b"):
-        tables.read(Path("*.csv"))
-    assert len(tables.read(Path("*.csv"), drop=["b", "unknown"])) == 4
+        tablefiles.read(Path("*.csv"))
+    assert len(tablefiles.read(Path("*.csv"), drop=["b", "unknown"])) == 4
     with pytest.raises(UsageError, match="no file matches"):
-        tables.read(Path("*.tsv"))
+        tablefiles.read(Path("*.tsv"))
 
 
 def test_targets():
@@ -202,7 +203,7 @@ def test_csv_parquet_and_frames_agree(load):
     table = read(frame.to_csv(index=False))
     same(table, read(frame.to_parquet(), "t.parquet"))
     for form in (frame, pa.table(frame), dict(frame.items())):
-        same(table, tables.from_frame(form))
+        same(table, tablefiles.from_frame(form))
     if load:
         np.testing.assert_array_equal(fit(table, ["target"]).encode(table), load().data)
     else:
@@ -224,12 +225,12 @@ def test_columns_are_fitted_on_the_training_rows_and_matched_by_name(caplog):
     assert len(caplog.records) == 1 and "['c']" in caplog.text
     other = read("extra,kind,age\n1,1,5\ninf,1,\n", text=columns.text_columns)
     assert columns.encode(other).tolist() == [[5, 1, 0], [2, 1, 0]]
-    frame = tables.from_frame({"kind": [1, None], "age": [None, None]}, columns.text_columns)
+    frame = tablefiles.from_frame({"kind": [1, None], "age": [None, None]}, columns.text_columns)
     assert columns.encode(frame).tolist() == [[2, 1, 0], [2, 0, 1]]
     with pytest.raises(UsageError, match="no column 'age'"):
-        columns.encode(tables.from_frame({"kind": ["b"]}))
+        columns.encode(tablefiles.from_frame({"kind": ["b"]}))
     with pytest.raises(UsageError, match="column 'age', row 1"):
-        columns.encode(tables.from_frame({"kind": ["b"], "age": ["old"]}))
+        columns.encode(tablefiles.from_frame({"kind": ["b"], "age": ["old"]}))
 
 
 def test_columns_that_say_nothing_or_leak_are_left_out(rng):

@@ -44,7 +44,7 @@ def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]
     Images take the shape `like`, and a table's `text` columns are not read as numbers.
     """
     if tables.is_table(path):
-        table = tables.read(path, encoding=config.encoding, text=text, drop=config.drop)
+        table = _read_table(path, config, text)
         has_targets = config.target and set(config.target) <= set(table.header)
         return Source(table.name, table, table.targets(config.target) if has_targets else None)
     _check_exists(path)
@@ -80,11 +80,17 @@ def _read_path(path: Path, config: DataConfig) -> Source:
 
 
 def _table(path: Path, config: DataConfig) -> Source:
-    table = tables.read(path, encoding=config.encoding, drop=config.drop)
+    table = _read_table(path, config)
     for name in set(config.drop) - set(table.header):
         raise UsageError(f"data.drop: there is no column {name!r}; {suggest(name, table.header)}")
     y, groups = table.targets(config.target), table.groups(config.group) if config.group else None
     return Source(table.name, table, y, standardize="columns", groups=groups)
+
+
+def _read_table(path: Path, config: DataConfig, text: Collection[str] = ()) -> tables.Table:
+    from reglab.data import tablefiles  # Polars is slow to import
+
+    return tablefiles.read(path, encoding=config.encoding, text=text, drop=config.drop)
 
 
 def _named(config: DataConfig, seed: int) -> Source:

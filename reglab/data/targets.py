@@ -6,6 +6,7 @@ from reglab.base.errors import UsageError
 from reglab.base.text import brief, warn
 from reglab.data.config import TaskName
 from reglab.data.source import Source
+from reglab.data.tables import Table
 from reglab.tasks.classification import Classification, as_labels
 
 FEW = 10  # whole numbers that are taken for classes, whatever they are
@@ -44,10 +45,10 @@ def _infer(source: Source, task: TaskName) -> TaskName:
             "tokens, labels or amounts. Set data.task=regression or data.task=tokens; "
             "classification takes one label or a one-hot row for each example"
         )
-    return _of_whole_numbers(source.name, y)
+    return _of_whole_numbers(source.name, y, is_table=isinstance(source.x_train, Table))
 
 
-def _of_whole_numbers(name: str, y: np.ndarray) -> TaskName:
+def _of_whole_numbers(name: str, y: np.ndarray, is_table: bool) -> TaskName:
     """Classes recur, and many of them are numbered from 0 or 1 and are about equally common."""
     values, counts = np.unique(y, return_counts=True)
     distinct, is_float = len(values), y.dtype.kind == "f"
@@ -60,10 +61,10 @@ def _of_whole_numbers(name: str, y: np.ndarray) -> TaskName:
         return "classification"
     if (is_float and not is_common) or not (is_numbered or recurs):
         return "regression"
-    if is_float and distinct > 20 and not is_numbered:
+    if not is_numbered and ((is_float and distinct > 20) or (is_table and not is_common)):
         return "regression"
     raise UsageError(
-        f"{name}: y_train has {distinct} distinct whole numbers in {len(y)} examples, which "
+        f"{name}: the targets are {distinct} distinct whole numbers in {len(y)} examples, which "
         "could be classes or amounts; set data.task=classification or data.task=regression"
     )
 

@@ -1,0 +1,95 @@
+"""Tells whether a column's cells are numbers, dates or text, and converts them."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from reglab.base.text import brief
+from reglab.data.tables import Column
+
+GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."}
+POINT = re.compile(r"[-+]?(?=\.?\d)([1-9]\d?\d?(,\d{3})+|\d*)(\.\d*)?(e[-+]?\d+)?", re.I)
+COMMA = re.compile(r"[-+]?(?=,?\d)([1-9]\d?\d?(\.\d{3})+|\d*)(,\d+)?(e[-+]?\d+)?", re.I)
+CODE = re.compile(r"0\d+|\d{17,}")  # digits that a float would not give back
+AMOUNT = re.compile(r"[-+−(<>$€£¥ .,]*\d[\d.,'’\s]*([eE][-+]?\d+)?[-+%)$€£¥ ]*")
+DAY = r"\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4}|\d\d?/\d\d?/\d\d"
+DATE = re.compile(rf"({DAY}|(\d\d?[- ][A-Za-z]{{3,9}}[- ]|[A-Za-z]{{3,9}} \d\d?, )\d+)([ T]\d.*)?")
+Styles = Collection[re.Pattern]
+
+
+def styles_of(cells: Collection[str], delimiter: str) -> Styles:
+    """The ways to write a number that `cells` leave open; with both, 1.234 is ambiguous."""
+    commas = [cell for cell in cells if "," in cell and AMOUNT.fullmatch(cell)]
+    if delimiter != ";" and not commas:
+        return [POINT]
+    has_point = any(POINT.fullmatch(cell) and not COMMA.fullmatch(cell) for cell in cells)
+    has_comma = any(COMMA.fullmatch(cell) and not POINT.fullmatch(cell) for cell in commas)
+    return [POINT, COMMA] if has_point == has_comma else [POINT] if has_point else [COMMA]
+
+
+def column(cells: pl.Series, is_text: bool, styles: Styles = (POINT,)) -> Column:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        return Column(np.zeros(len(cells)), fault=(0, f"{cells.dtype} is neither number nor text"))
+    if not is_text and cells.dtype in (pl.Date, pl.Datetime):
+        return Column(cells.dt.epoch("us").to_numpy() / 1e6 / 86400, "date")
+    is_long = cells.dtype.is_integer() and (cells >= 10**16).any()
+    if is_text or is_long or not (cells.dtype.is_numeric() or cells.dtype == pl.Duration):
+        return _of_text(cells, is_text, styles)
+    # A float32 goes through its text, to give the number that it gives in a CSV file.
+    cells = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
+    return _of_numbers(cells.cast(pl.Float64).to_numpy())
+
+
+def _of_numbers(values: np.ndarray, kind: str = "number") -> Column:
+    faults = ((int(row), "the number is infinite") for row in np.flatnonzero(np.isinf(values)))
+    return Column(values, kind, fault=next(faults, None))
+
+
+def _of_text(cells: pl.Series, is_text: bool, styles: Styles) -> Column:
+    """Looks at each distinct cell once."""
+    distinct = pl.Categories.random()  # this column's own
+    cells = cells.cast(pl.String).fill_null("").cast(pl.Categorical(distinct))
+    codes = cells.to_physical().to_numpy()
+    written = [re.sub(r'^"(.*)"$', r"\1", str(cell).strip()) for cell in distinct]
+
+    def mapped(values: dict) -> np.ndarray:
+        return np.array([values.get(cell, np.nan) for cell in written], float).take(codes)
+
+    levels = tuple(sorted(set(written) - {""}))
+    text = Column(mapped({level: i for i, level in enumerate(levels)}), "text", levels)
+    known = {level for level in levels if level.lower() not in GAPS}
+    if is_text or (any(map(CODE.fullmatch, known)) and all(map(str.isalnum, known))):
+        return text
+    if all(level.lower() in ("true", "false") for level in known):
+        return Column(mapped({level: level.lower() == "true" for level in known}))
+    if not any(AMOUNT.fullmatch(level) or DATE.fullmatch(level) for level in known):
+        return text
+    weights = np.bincount(codes, minlength=len(written)) * [cell in known for cell in written]
+    for kind, looks, parse in ("date", DATE, _days), ("number", AMOUNT, partial(_number, styles)):
+        if 2 * weights[[bool(looks.fullmatch(cell)) for cell in written]].sum() >= weights.sum():
+            parsed = {level: parse(level) for level in known}
+            if strays := {level: 1 for level in known if isinstance(parsed[level], str)}:
+                cell = written[codes[row := int((mapped(strays) == 1).argmax())]]
+                return text._replace(fault=(row, f"{brief(cell)} {parsed[cell]}"))
+            return _of_numbers(mapped(parsed), kind)
+    return text
+
+
+def _number(styles: Styles, cell: str) -> float | str:
+    plain = {POINT: cell.replace(",", ""), COMMA: cell.replace(".", "").replace(",", ".")}
+    values = {float(plain[style]) for style in styles if style.fullmatch(cell)}
+    if len(values) > 1:
+        return "is ambiguous; save the file with commas between cells and no thousands marks"
+    return values.pop() if values else "is not a number, in a column of numbers"
+
+
+def _days(cell: str) -> float | str:
+    try:
+        time = datetime.fromisoformat(cell.replace("/", "-"))
+    except ValueError:
+        return "is not a date of the form 2024-12-31, in a column of dates"
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / 86400

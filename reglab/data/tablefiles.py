@@ -1,0 +1,188 @@
+"""Reads CSV and Parquet files, and data frames, with Polars."""
+
+import contextlib
+import csv
+import glob
+import gzip
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import polars as pl
+
+from reglab.base.errors import UsageError
+from reglab.base.text import brief
+from reglab.data import cells
+from reglab.data.cells import CODE, GAPS, POINT
+from reglab.data.lazy import POOL
+from reglab.data.tables import PARQUET, Table, listed
+
+HEAD = 500  # the rows that show how a file writes its numbers
+TITLE = re.compile(r'("[^"]*"|(?!")[^,;\t|]*)[,;|\s]*')  # one cell, perhaps padded
+STRAY = re.compile(r'[^",;|\s]"[^",;|\s]')
+ENCODING = "set data.encoding to the file's own, such as cp1252 or utf-16"
+
+
+def read(
+    path: Path, *, encoding: str = "utf-8", text: Collection[str] = (), drop: Collection[str] = ()
+) -> Table:
+    """The rows of a file or a glob, less the columns in `drop`. Those in `text` stay text."""
+    found = [str(path)] if path.is_file() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    if not found:
+        raise UsageError(f"{path} does not exist, and no file matches it")
+    frames: dict[str, pl.DataFrame] = {}
+    styles: set[re.Pattern] = set()
+    for name in sorted(found):
+        with _reading(name):
+            if name.lower().endswith(PARQUET):
+                frames[name] = pl.read_parquet(Path(name), glob=False)
+            else:
+                frames[name], style = _Csv(name, encoding).read(text)
+                styles.update(style)
+    (first, header), *others = ((name, frame.columns) for name, frame in frames.items())
+    for name, columns in others:
+        if odd := sorted((set(header) ^ set(columns)) - set(drop)):
+            raise UsageError(f"only one of {first} and {name} has {listed(odd)}")
+    with _reading(path):
+        parts = list(frames.values())
+        # Where one file has text, another's numbers must be as they were written.
+        if mixed := {n for n in header if len({part.schema.get(n) for part in parts}) > 1}:
+            names = [name for name in frames if not name.lower().endswith(PARQUET)]
+            parts = [_Csv(n, encoding).read({*text, *mixed})[0] for n in names] or parts
+        whole = pl.concat(parts, how="diagonal_relaxed").drop(drop, strict=False)
+    if whole.is_empty():
+        raise UsageError(f"{path} has no rows" if whole.width else f"data.drop takes all of {path}")
+    sizes = {name: len(frame) for name, frame in frames.items()}
+    return Table(str(path), tuple(header), _columns(whole, text, styles or [POINT]), sizes)
+
+
+def from_frame(frame: Any, text: Collection[str] = ()) -> Table:
+    """A pandas, Polars or Arrow table, or a dict of columns."""
+    if isinstance(frame, Mapping):
+        frame = {str(name): c if np.ndim(c) else [c] for name, c in frame.items()}
+    with _reading("the frame"):
+        frame = pl.DataFrame(frame, strict=False, nan_to_null=True).rename(str.strip)
+    sizes = {"the frame": len(frame)}
+    return Table("the frame", tuple(frame.columns), _columns(frame, text, [POINT]), sizes)
+
+
+def _columns(frame: pl.DataFrame, text: Collection[str], styles: cells.Styles) -> dict[str, Any]:
+    columns = POOL.map(lambda series: cells.column(series, series.name in text, styles), frame)
+    return dict(zip(frame.columns, columns, strict=True))
+
+
+class _Csv:
+    """The header is the first line of several cells. It is split at a tab, or else ; , or |."""
+
+    def __init__(self, name: str, encoding: str) -> None:
+        self.name, self.encoding = name, encoding
+        with self._open() as file:
+            lines = [line.lstrip("\ufeff") for line in itertools.islice(file, 100)]
+            if "\0" in "".join(lines):
+                raise UnicodeError("it holds zero bytes")
+            if not (filled := [i for i, line in enumerate(lines) if line.strip(",; \t\n")]):
+                raise UsageError(f"{name} is empty")
+            start = next((i for i in filled if not TITLE.fullmatch(lines[i])), filled[0])
+            bare = re.sub('"[^"]*"', "", lines[start])
+            self.delimiter = next((mark for mark in "\t;,|" if mark in bare), ",")
+            rows = csv.reader(lines[start:], delimiter=self.delimiter, skipinitialspace=True)
+            header, self.skip = [cell.strip() for cell in next(rows)], start + rows.line_num
+            self.width = max(map(len, [header, *itertools.islice(rows, 1)]))
+            is_plain = encoding == "utf-8" and file.newlines in ("\n", "\r\n")
+            self.source = Path(name) if is_plain else ("".join(lines) + file.read()).encode()
+        while not header[-1]:
+            header.pop()
+        self.header = [cell or f"Unnamed: {i}" for i, cell in enumerate(header)]
+        numbers = [float(x) for cell in header if POINT.fullmatch(x := cell.replace(",", "."))]
+        if 2 * len(numbers) >= len(header) and numbers != sorted(set(numbers)):  # years ascend
+            raise UsageError(f"{name}, line {start + 1} is no header; add the columns' names")
+        if len(set(self.header)) < len(header):
+            raise UsageError(f"{name} has two columns {max(self.header, key=self.header.count)!r}")
+
+    def read(self, text: Collection[str]) -> tuple[pl.DataFrame, cells.Styles]:
+        """Its cells, as floats in the columns that hold plain numbers, and its decimal marks."""
+        head = self._frame((), HEAD)
+        seen = {s.name: {c for c in s.to_list() if c and c.lower() not in GAPS} for s in head}
+        styles = cells.styles_of(set().union(*seen.values()), self.delimiter)
+        plain = {n for n in seen if all(map(POINT.fullmatch, seen[n])) and styles == [POINT]}
+        plain -= {n for n in plain if n in text or any(map(CODE.fullmatch, seen[n]))}
+        with contextlib.suppress(pl.exceptions.ComputeError):  # such as NA among numbers
+            return self._frame(plain), styles
+        frame = self._frame(())
+        for series in frame.select(pl.col(plain)):
+            numbers = series.cast(pl.Float64, strict=False)
+            others = series.filter(numbers.is_null()).drop_nulls().unique()
+            if set(others.str.to_lowercase()) <= GAPS:
+                frame = frame.with_columns(numbers)
+        return frame, styles
+
+    def _frame(self, floats: Collection[str], most: int | None = None) -> pl.DataFrame:
+        """Polars pads a short row with gaps, so gaps at a row's end call for a check."""
+        schema = {name: pl.Float64 if name in floats else pl.String for name in self.header}
+        spare = {f"\0{k}": pl.String for k in range(len(schema), self.width)}
+        try:
+            frame = pl.read_csv(
+                self.source,
+                has_header=False,
+                separator=self.delimiter,
+                skip_lines=self.skip,
+                schema=schema | spare,
+                n_rows=most,
+                missing_columns="insert",
+                raise_if_empty=False,
+                glob=False,
+            )
+        except pl.exceptions.PolarsError:
+            if not floats:
+                self._check_rows()
+            raise
+        if not floats:
+            frame = frame.select(pl.all().str.strip_chars().replace("", None))
+        if all(frame[name].has_nulls() for name in floats):
+            is_blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
+            frame = frame.remove(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))
+        has_more = any(frame[name].is_not_null().any() for name in spare)
+        if not most and (has_more or frame[self.header[-1]].has_nulls()):
+            self._check_rows()
+        return frame[:, : len(schema)]
+
+    def _check_rows(self) -> None:
+        """Names the first line at fault, which Polars does not."""
+        with self._open(errors="surrogateescape") as file:
+            lines, copies = itertools.tee(itertools.islice(file, self.skip, None))
+            rows, done = csv.reader(lines, delimiter=self.delimiter), 0
+            for row in rows:
+                written = "".join(itertools.islice(copies, rows.line_num - done))
+                if cause := self._fault(row, written):
+                    place = f"{self.name}, line {self.skip + done + 1}"
+                    raise UsageError(f"{place}: {brief(written.strip())} has {cause}")
+                done = rows.line_num
+
+    def _fault(self, row: list[str], written: str) -> str:
+        if not written.isascii() and re.search("[\udc80-\udcff]", written):
+            return f"bytes that are not UTF-8; {ENCODING}"
+        if '"' in written and (written.count('"') % 2 or STRAY.search(written)):
+            return 'a stray quote. Put the cell in quotes, and write a quote inside it as ""'
+        count = len(self.header)
+        is_padded = count <= len(row) <= self.width and not "".join(row[count:]).strip()
+        if is_padded or not "".join(row).strip():
+            return ""
+        than = f"{'fewer' if len(row) < count else 'more'} cells than the header"
+        return f"{than}, {brief(self.header)}. Correct it, or remove any title or note"
+
+    def _open(self, errors: str = "strict") -> TextIO:
+        opener = gzip.open if self.name.lower().endswith(".gz") else open
+        return opener(self.name, "rt", encoding=self.encoding, errors=errors)
+
+
+@contextlib.contextmanager
+def _reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise UsageError(f"cannot read {name} ({error}); {ENCODING}") from error
+    except (pl.exceptions.PolarsError, csv.Error, OSError, EOFError) as error:
+        raise UsageError(f"cannot read {name}: {str(error).splitlines()[0]}") from error
