@@ -244,7 +244,7 @@ def laws() -> Table:
         cells = [summary([score(m, t) for t in tasks]) if m in run else "" for m in methods]
         for task in tasks:
             found = bhreg.find(task.x, task.y, degree=task.degree, support=task.support)
-            shown += task.terms in map(terms_of, found.sizes().values())
+            shown += any(terms_of(each) == task.terms for each in found.sizes().values())
         yield [f"{name}, of {len(tasks)}", *cells, str(shown)]
 
 

@@ -60,7 +60,7 @@ def find(
     basis, scaled = full_basis(len(kept), degree, support, lower_degrees=True), targets[rows]
     scaled = scaled / units_of(targets)
     floors = 1e-24 * len(rows) * scaled.var(0) + rounding * np.sum(scaled**2, 0) + 1e-300
-    searches = search(x[np.ix_(rows, kept)], scaled, basis, floors)
+    searches = search(x[rows][:, kept], scaled, basis, floors)
     paths = [_fit(each, x, targets[:, k], kept, names) for k, each in enumerate(searches)]
     chosen = [path[len(each.best())] for path, each in zip(paths, searches, strict=True)]
     return dataclasses.replace(chosen[0] if y.ndim == 1 else merge(chosen), paths=tuple(paths))
@@ -92,7 +92,7 @@ def _fit(
         scales, triangle = unit / np.prod(units**alpha, 1), np.zeros((0, len(union) + 1))
     for rows in np.array_split(np.arange(len(x)), len(x) // MAX_ROWS + 1):
         chunk = np.c_[design((x[rows] - origin) / units, basis), y[rows] / unit]
-        triangle = np.linalg.qr(np.vstack([triangle, chunk]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, chunk]), mode="r"))
     if not np.all((scales > 0) & (scales < np.inf)):
         raise ValueError("the coefficients are out of float64's range: rescale x or y")
 

@@ -79,7 +79,7 @@ def best_subsets(
 
 def compress(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same inner products in fewer rows, so that a move's cost does not grow with the rows."""
-    triangle = np.linalg.qr(np.hstack([x, y]), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
     return triangle[:, : x.shape[1]], triangle[:, x.shape[1] :]
 
 
