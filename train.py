@@ -32,10 +32,9 @@ from reglab.models.model import Model
 from reglab.models.optimizer import Optimizer
 from reglab.models.penalties import by_method
 from reglab.models.sites import Variables
-from reglab.run import hosts, lasso
+from reglab.run import hosts, lasso, launch, stopping
 from reglab.run.logs import open_logs
 from reglab.run.metrics import Steps, check_finite
-from reglab.run.stopping import Stopped, stop_requests
 from reglab.run.summary import conclude
 from reglab.run.workdir import Workdir, open_workdir
 
@@ -171,19 +170,18 @@ class Trainer:
             calls.append(metrics)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: stop - start], *calls)
 
-    def cost(self) -> Row:
-        """The FLOPs of a step on all the devices, if the compiler gives a count."""
-        analysis = self.lowered.cost_analysis()
-        return {"step_flops": analysis["flops"] * jax.device_count()} if analysis else {}
-
 
 def fit(workdir: Workdir) -> dict[str, Any]:
     """Trains from the newest checkpoint to the last step, and returns the summary."""
     config, dataset, step, tally = workdir.config, workdir.data, workdir.step, workdir.tally
     display.opening(config, dataset, step)
-    with progress.progress_bar(step, config.steps) as show, stop_requests() as requested_stop:
+    with progress.progress_bar(step, config.steps) as show:
         trainer, scores = Trainer(workdir), Row()
-        with open_logs(config.workdir, step) as log, contextlib.closing(trainer.feed):
+        with (
+            open_logs(config.workdir, step) as logs,
+            contextlib.closing(trainer.feed),
+            stopping.stop_requests() as requested_stop,
+        ):
             while step < config.steps:
                 start, step, began = step, config.next_stop(step), time.perf_counter()
                 metrics = trainer.advance(start, step)
@@ -194,14 +192,16 @@ def fit(workdir: Workdir) -> dict[str, Any]:
                 if config.is_due(step, config.eval_every):
                     row = scores = workdir.validate(step, trainer.state.variables)
                 if row or config.is_due(step, config.log_every):
-                    log(step, row := dataset.task.in_units(tally.pop_means()) | row)
+                    logs.write(step, row := dataset.task.in_units(tally.pop_means()) | row)
                 if (signal := requested_stop()) or config.is_due(step, config.checkpoint_every):
+                    logs.upload()
                     workdir.save(step, trainer.state)
                     signal = signal or requested_stop()  # one during the last save stops a study
                 show(step, row)
                 if signal:
-                    raise Stopped(signal, step)
-    return conclude(workdir, trainer.state.variables, scores, trainer.cost())
+                    raise stopping.Stopped(signal, step)
+    flops = compiling.flops(trainer.lowered) * jax.device_count()
+    return conclude(workdir, trainer.state.variables, scores, {"step_flops": flops})
 
 
 def run(config: Config, dataset: data.Dataset | None = None) -> dict[str, Any]:
@@ -223,22 +223,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.copy:
             configfile.copy(arguments.config, arguments.overrides, arguments.copy)
             return 0
-        if job.hosts:
-            job.hosts.connect()
-        with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
+        launch.connect(job.hosts, is_study=not isinstance(job, Config))
+        output = contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None)
+        with output, stopping.handling(stopping.stop), hosts.together():
             if isinstance(job, Config):
                 display.closing(job, run(job))
             else:
                 study.run(job, run, [arguments.config, *arguments.overrides])
-    except RunError as error:
+    except (RunError, stopping.Stopped) as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes from the newest checkpoint.", file=sys.stderr)
         return 130
     return 0
 
 
 if __name__ == "__main__":
     compiling.keep_on_disk()
+    compiling.repeatably()
     sys.exit(main())

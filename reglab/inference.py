@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from reglab import tasks
 from reglab.base import code
 from reglab.base.errors import UsageError
-from reglab.base.home import local_path
+from reglab.base.home import user_path
 from reglab.base.progress import tracked
 from reglab.base.scaling import Scaling
 from reglab.base.text import warn
@@ -137,7 +137,7 @@ def load_run(folder: str | Path, *, trust_code: bool = False) -> Run:
         folder: the run's.
         trust_code: import the module or the loss that the run names, which runs that code.
     """
-    folder = local_path(folder).resolve()
+    folder = user_path(folder)
     saved, damaged = checkpoints.newest(folder / "checkpoints")
     for path, cause in damaged.items():
         warn(f"{path} is damaged ({cause}); using the one before, if any")

@@ -27,7 +27,9 @@ import numpy as np
 import pytest
 import runs
 
-from reglab.base import home
+from reglab.base import compiling, home
+
+compiling.repeatably()
 
 
 @pytest.fixture
@@ -39,6 +41,9 @@ def rng():
 def scratch_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    yield
+    while runs.STARTED:
+        runs.STARTED.pop().kill()
 
 
 @pytest.fixture
@@ -51,13 +56,12 @@ def emulator():
     from gcp_storage_emulator.server import create_server
 
     port = runs.free_port()
-    with (
-        create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"),
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("http.server.HTTPServer.request_queue_size", 1000)  # clients come in bursts
         for name in ("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"):
             patch.setenv(name, f"http://127.0.0.1:{port}")
-        yield
+        with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):
+            yield
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import numpy as np
 from helpers import ROOT
 
 import train
+from reglab.base.home import user_path
 from reglab.config import configfile
 from reglab.run import checkpoints
 from reglab.run.workdir import open_workdir
@@ -31,6 +32,7 @@ model:
   - {type: poisson, features: 6, atoms: 16, active: 8}
   - {type: polynomial, degree: 2, penalty: {form: probes, moving_max: 0.9, every: 2}}
 """
+STARTED = []  # so that a failed test leaves no process behind
 LINEAR = "model=[{type: dense}]"
 DEFAULT, SPECIFIED = (
     [f"model.{index}.penalty={preset}" for index in (1, 2, 3)]
@@ -52,12 +54,28 @@ def free_port():
         return free.getsockname()[1]
 
 
-def start(*arguments, devices=2, **options):
-    """Runs the command on the small config in a new process."""
-    command = [sys.executable, ROOT / "train.py", "small.yaml", *arguments]
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=env, **pipes, **options)
+def start(*arguments, devices=2, config="small.yaml", prelude="", env=(), **options):
+    """Runs the command in a new process, after any `prelude` of Python."""
+    script = [ROOT / "train.py"]
+    if prelude:
+        script = ["-c", f"{prelude}\nimport reglab.__main__\nreglab.__main__.main()"]
+    own = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT)}
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *script, config, *arguments]
+    STARTED.append(subprocess.Popen(command, env=os.environ | own | dict(env), **options))
+    return STARTED[-1]
+
+
+def start_pair(*arguments, second=(), preludes=("", "")):
+    hosts = [f"hosts.coordinator=127.0.0.1:{free_port()}", "hosts.count=2"]
+    return [
+        start(*arguments, *hosts, "hosts.index=0", prelude=preludes[0]),
+        start(*arguments, *hosts, "hosts.index=1", *second, prelude=preludes[1]),
+    ]
+
+
+def read_until(stream, words):
+    assert any(words in line for line in iter(stream.readline, ""))
 
 
 def finish(process, code=0):
@@ -71,7 +89,7 @@ def finish(process, code=0):
 
 
 def summary_of(folder="run"):
-    return json.loads(Path(folder, "summary.json").read_bytes())
+    return json.loads((user_path(folder) / "summary.json").read_bytes())
 
 
 def run(*overrides, config="small.yaml"):
@@ -79,7 +97,7 @@ def run(*overrides, config="small.yaml"):
 
 
 def rows(folder="run"):
-    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    return list(map(json.loads, (user_path(folder) / "metrics.jsonl").read_text().splitlines()))
 
 
 def contents(folder="run"):

@@ -1,13 +1,20 @@
 """Runs, studies and data in a bucket, which an emulator serves on loopback."""
 
+import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from runs import LINEAR, finish, read_until, rows, run, start_pair, summary_of
 
+import train
 from reglab.base.errors import UsageError
 from reglab.base.home import local_copy
 from reglab.config import configfile
+from reglab.inference import load_run
+from reglab.run import checkpoints
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -36,3 +43,72 @@ def test_a_copy_is_made_once_and_follows_the_objects(bucket, capsys):
     assert local_copy(Path("small.npz")) == Path("small.npz")
     with pytest.raises(UsageError, match="absent: it does not exist"):
         local_copy(bucket / "absent")
+
+
+def test_a_run_resumes_past_a_partial_and_a_damaged_checkpoint_and_is_used(bucket, capsys):
+    Path("own.py").write_text("def loss(outputs, y): return ((outputs - y[:, None]) ** 2).sum(1)")
+    arguments = [LINEAR, "loss=own.py:loss", "optimizer.schedule=constant", "checkpoint_every=8"]
+    unbroken = run(*arguments, "steps=16")
+    run(*arguments, f"workdir={bucket}")
+    (bucket / "checkpoints/12/record/metadata").write_text("{")
+    (bucket / "checkpoints/16/arrays/_METADATA").write_text("{")
+    Path("own.py").unlink()
+    assert train.main([f"{bucket}/config.yaml", "steps=16"]) == 0
+    assert "Resuming at step 8" in capsys.readouterr().out
+    assert summary_of(bucket)["params_sha256"] == unbroken["params_sha256"]
+    assert rows(bucket) == rows()
+    assert len(list(bucket.glob("tensorboard/events*"))) == 2
+    assert [path.name for path in bucket.glob("damaged-*/1?")] == ["12"]
+
+    x = np.load("small.npz")["x_test"]
+    here, there = (load_run(folder, trust_code=True).outputs(x) for folder in ("run", str(bucket)))
+    np.testing.assert_array_equal(here, there)
+    assert train.main([str(bucket), "--evaluate", "--trust-code"]) == 0
+    run(LINEAR, f"init_from={bucket}", "workdir=next", "steps=1")
+    assert "Took 2 of the model's 2 arrays" in capsys.readouterr().out
+
+
+def test_a_study_runs_once(bucket, monkeypatch):
+    arguments = ["small.yaml", LINEAR, "arms={a: }", "seeds=1", "steps=4", f"workdir={bucket}"]
+    assert train.main(arguments) == 0
+    monkeypatch.setattr(train, "run", None)
+    assert train.main([f"{bucket}/config.yaml"]) == 0
+    assert json.loads((bucket / "results.json").read_bytes())["arms"]["a"]["diverged"] == [0]
+    assert (bucket / "figures/metrics.png").read_bytes().startswith(b"\x89PNG")
+    (bucket / "fingerprint.json").unlink()
+    assert train.main(arguments) == 2
+
+
+def test_a_bucket_that_is_not_there_is_named(emulator, capsys):
+    assert train.main(["small.yaml", LINEAR, "workdir=gs://absent/run"]) == 2
+    assert "gs://absent/run" in capsys.readouterr().err
+
+
+STALLING = """
+import time, reglab.run.checkpoints as checkpoints
+digests = checkpoints._digests
+checkpoints._digests = lambda path, *a: time.sleep(1e3 * (path.name == "40")) or digests(path, *a)
+"""
+
+
+@pytest.mark.thorough
+def test_two_processes_are_killed_and_resume_bit_for_bit(bucket, capsys):
+    arguments = [LINEAR, "steps=120", "checkpoint_every=20", "log_every=10", "eval_every=60"]
+    for process in start_pair(*arguments):
+        finish(process)
+    arguments.append(f"workdir={bucket}")
+    pair = start_pair(*arguments, preludes=[STALLING, ""])
+    read_until(pair[0].stdout, "step 40/")
+    while 40 not in checkpoints.steps_in(bucket / "checkpoints"):
+        time.sleep(0.1)
+    assert train.main(["small.yaml", *arguments]) == 2
+    assert "in use by another run" in capsys.readouterr().err
+    for process in pair:
+        process.kill()
+        process.wait()
+    first, _ = (finish(process)[0] for process in start_pair(*arguments))
+    assert "Resuming at step 40 of 120 steps on 4 x cpu" in first
+    assert summary_of(bucket)["params_sha256"] == summary_of()["params_sha256"]
+    assert rows(bucket) == rows()
+    x = np.load("small.npz")["x_test"]
+    np.testing.assert_array_equal(load_run(bucket).predict(x), load_run("run").predict(x))

@@ -179,7 +179,7 @@ def test_an_error_that_may_pass_stops_the_run_and_moves_nothing(monkeypatch, cap
 
     run(LINEAR)
     before = contents()
-    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", fail)
+    monkeypatch.setattr("orbax.checkpoint.PyTreeCheckpointHandler.restore", fail)
     assert train.main(["small.yaml", LINEAR, "steps=30"]) == 1
     assert type(error).__name__ in capsys.readouterr().err
     assert contents() == before

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import PAGES, assert_close, snippets
 from matplotlib.figure import Figure
-from runs import contents, run, summary_of
+from runs import contents, finish, read_until, run, start, summary_of
 from sklearn.linear_model import Lasso
 
 import bhreg
@@ -62,7 +62,6 @@ def pretend(*overrides):
     made = []
 
     def fake(config, dataset):
-        config.workdir.mkdir(parents=True, exist_ok=True)
         made.append(config)
         return {"validation_loss": config.optimizer.lr, "test_loss": 2.5}
 
@@ -121,7 +120,6 @@ def test_a_study_tunes_compares_reports_and_resumes(monkeypatch):
 
 def test_the_choice_ignores_test_scores_and_a_sweep_shares_equal_runs():
     def fake(config, dataset):
-        config.workdir.mkdir(parents=True)
         weight = config.model[0].weight
         calls.append(weight)
         scores = {"validation_loss": abs(weight - config.steps), "test_loss": -weight}
@@ -295,3 +293,45 @@ def test_the_arms_of_a_shipped_study_have_equal_parameter_counts(name, unmatched
 def test_the_example_in_the_docs_loads():
     Path("example.yaml").write_text(snippets("studies.md", "yaml")[0], "utf-8")
     assert len(study.load(configfile.read("example.yaml")).entries) > 1
+
+
+# Notes each trial that it trains. The doomed worker stalls after its first checkpoint.
+WORKER = """
+import time
+from reglab.run.workdir import Workdir
+begin, save = Workdir.begin, Workdir.save
+def noted(self, state):
+    with open("began", "a") as file:
+        print(self.config.workdir, self.step, file=file)
+    return begin(self, state)
+def stalled(*arguments):
+    save(*arguments)
+    print("stalled", file=__import__("sys").stderr)
+    time.sleep(1000)
+Workdir.begin = noted
+"""
+
+
+@pytest.mark.thorough
+def test_three_workers_with_one_killed_give_the_results_of_one():
+    def untimed():
+        found = results()
+        return found | {"arms": [arm | {"step_ms": 0} for arm in found["arms"].values()]}
+
+    arguments = ["checkpoint_every=30", "arms.wild=null", "criteria=[]"]
+    arguments.append("arms.tuned.grid.model.0.weight=[0.01, 3, 1e30]")
+    assert train.main(["study.yaml", *arguments]) == 0
+    alone = untimed()
+    shutil.rmtree("study")
+    doomed = start(*arguments, config="study.yaml", prelude=WORKER + "Workdir.save = stalled")
+    read_until(doomed.stderr, "stalled")
+    workers = [start(*arguments, config="study.yaml", prelude=WORKER) for _ in range(2)]
+    for worker in workers:
+        read_until(worker.stdout, "trial ")
+    doomed.kill()
+    for worker in workers:
+        assert "The report is" in finish(worker)[0]
+    assert untimed() == alone
+    began = Path("began").read_text().splitlines()
+    assert len(set(began)) == len(began) == len(list(Path("study").glob("runs/*/*"))) + 1
+    assert began[0].removesuffix(" 0") + " 30" in began

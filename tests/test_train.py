@@ -2,9 +2,9 @@ import json
 import re
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import jax
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ from reglab.config import configfile
 from reglab.data import embedded
 from reglab.evaluation import scores as evaluation
 from reglab.inference import load_run
-from reglab.run import checkpoints
+from reglab.run import checkpoints, lease
 from reglab.run.metrics import Tally, check_finite
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -167,8 +167,8 @@ def test_another_run_is_never_overwritten(capsys):
     error = capsys.readouterr().err
     for part in ("optimizer.lr was 0.01, and is now 0.5", "data has changed", "already at step 12"):
         assert part in error
-    with filelock.FileLock("run/.lock"):
-        assert train.main(["small.yaml", LINEAR, "steps=20"]) == 2
+    with lease.hold(Path("run").resolve()), ThreadPoolExecutor() as other:
+        assert other.submit(train.main, ["small.yaml", LINEAR, "steps=20"]).result() == 2
     assert "in use" in capsys.readouterr().err
     assert contents() == before
 

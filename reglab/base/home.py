@@ -1,5 +1,6 @@
 """Where the shipped files, the caches and the user's paths are."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -26,9 +27,11 @@ def shipped_configs() -> dict[str, Path]:
 
 def find_config(name: str, folder: Path = Path()) -> Path:
     """The file `name` in `folder`, or else the shipped config of that name."""
-    path, shipped = folder / local_path(name), shipped_configs()
-    if os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises if the name is too long
-        return path
+    path = user_path(name) if is_bucket(name) else folder / local_path(name)
+    with contextlib.suppress(OSError):  # a name that is too long
+        if path.is_file():
+            return path
+    shipped = shipped_configs()
     if name.lower() in shipped:
         return shipped[name.lower()]
     raise UsageError(

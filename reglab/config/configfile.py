@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from reglab.base.errors import UsageError, suggest
-from reglab.base.home import find_config, local_path
+from reglab.base.home import find_config, local_path, user_path
 from reglab.base.schema import is_null
 from reglab.base.text import brief
 from reglab.config import layers, yamltext
@@ -60,8 +60,7 @@ def validate(section: type[S], tree: Tree, source: str = "the config or its over
 
 def has_header(path: Path, header: str) -> bool:
     """Whether the file starts with that line, even if an editor has saved it again."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(2 * len(header)).strip() == header.strip()
+    return path.read_bytes().decode("utf-8-sig", "replace").split("\n")[0].strip() == header.strip()
 
 
 def _override(tree: Tree, overrides: Sequence[str]) -> Tree:
@@ -77,7 +76,7 @@ def _override(tree: Tree, overrides: Sequence[str]) -> Tree:
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> Tree:
-    chain = (*children, path.resolve())
+    chain = (*children, user_path(path))
     if chain[-1] in children:
         raise UsageError(f"base: forms a cycle: {' -> '.join(map(str, chain))}")
     layer = yamltext.read(path)
@@ -92,7 +91,7 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> Tree:
         if "keep_best" not in layer and "lasso" in layer and isinstance(optimizer, dict):
             # Format 2 wrote `steps` as the horizon where the user had set none.
             optimizer |= {"horizon": None} if optimizer.get("horizon") == layer.get("steps") else {}
-        return layers.merge(base, layer) | {"workdir": str(path.parent.resolve())}
+        return layers.merge(base, layer) | {"workdir": str(user_path(path.parent))}
     layers.check_data(tree := layers.merge(base, layer), layer)
     return tree
 

@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.scanner import ScannerError
 
 from reglab.base.errors import UsageError
-from reglab.base.home import local_path
+from reglab.base.home import local_copy, local_path
 from reglab.base.schema import GROUPED
 from reglab.base.text import brief
 
@@ -142,7 +142,9 @@ class _Reader:
     def text(self, key: str, text: str) -> str:
         file, _, name = text.rpartition(":")
         if CODE.fullmatch(key) and file.endswith(".py"):
-            return f"{(self.folder / local_path(file)).resolve()}:{name}"
+            path = self.folder / local_path(file)
+            folder = local_copy(path.parent / "**/*.py").parents[1]  # of a bucket, only the code
+            return f"{(folder / path.name).resolve()}:{name}"
         return text
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +12,13 @@ import numpy as np
 
 from reglab.base.digest import json_sha256, sha256
 from reglab.base.errors import RunError, UsageError
-from reglab.run import folders, hosts, migration
+from reglab.base.home import is_bucket
+from reglab.run import folders, migration
 
 FORMAT = 3
 KEEP = 2
 OVERHEAD = 2**20  # bytes, for the metadata
+COMMITTED = "commit_success.txt"
 LISTING = "files.json"  # the digest of each of a checkpoint's other files, as it was written
 # Without a listing: how TensorStore names bytes that fail its checks, stop short, or are not there.
 WRONG_BYTES = re.compile(r"\b(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND|FAILED_PRECONDITION):")
@@ -60,13 +61,13 @@ class Damaged(Exception):
 
 
 def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any]) -> None:
-    """Every process must call this. A checkpoint appears whole or not at all."""
+    """For the first process alone to call. A checkpoint appears whole or not at all."""
     import orbax.checkpoint as ocp  # slow to import, and the first steps do without
 
     arrays = jax.device_get(by_path(trees))
     # Checked first, because Orbax reports a full disk in pages of tracebacks from its threads.
     needed = sum(array.nbytes for array in arrays.values()) + OVERHEAD
-    if any(hosts.gather(shutil.disk_usage(folder.parent).free < needed)):
+    if not is_bucket(folder) and shutil.disk_usage(folder.parent).free < needed:
         raise RunError(
             f"the disk of {folder} is full: step {step} needs {needed / 2**20:,.0f} MiB. "
             "Free some space, and the same command resumes"
@@ -77,8 +78,13 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
         arrays=ocp.args.StandardSave(arrays), record=ocp.args.JsonSave(record)
     )
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=KEEP, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        max_to_keep=KEEP,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
     )
+    folder.mkdir(exist_ok=True)
     try:
         with ocp.CheckpointManager(folder, options=options) as manager:
             saved = manager.save(step, args=items)
@@ -88,14 +94,15 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
         ) from error
     if not saved:
         raise RunError(f"cannot save step {step}: {folder} already has that step or a later one")
-    if hosts.is_first():
-        folders.write_json(folder / str(step) / LISTING, _digests(folder / str(step)))
+    folders.write(folder / str(step) / LISTING, _digests(folder / str(step)))
 
 
 def steps_in(folder: Path) -> list[int]:
     """The newest first. Unlike `glob`, this does not take a folder it cannot list for empty."""
     try:
-        return sorted((int(p.name) for p in folder.iterdir() if p.name.isdecimal()), reverse=True)
+        # A bucket cannot rename, so there a checkpoint has its name before it is whole.
+        whole = (p for p in folder.iterdir() if not is_bucket(p) or (p / COMMITTED).exists())
+        return sorted((int(p.name) for p in whole if p.name.isdecimal()), reverse=True)
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -138,7 +145,7 @@ def _damage(path: Path, error: BaseException) -> str:
 def _digests(path: Path, prefix: str = "") -> dict[str, str]:
     digests: dict[str, str] = {}
     for entry in path.iterdir():
-        if stat.S_ISDIR(entry.stat().st_mode):
+        if entry.is_dir():
             digests |= _digests(entry, f"{prefix}{entry.name}/")
         else:
             with entry.open("rb") as file:
@@ -149,15 +156,15 @@ def _digests(path: Path, prefix: str = "") -> dict[str, str]:
 def _read(path: Path, step: int) -> Checkpoint:
     """Orbax does not notice a flipped bit, so both items have a checksum."""
     import orbax.checkpoint as ocp
+    from etils import epath
 
-    with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
-        record = reader.restore(path / "record")
+    record = json.loads((path / "record/metadata").read_bytes())
     if record.pop("sha256", None) != json_sha256(record) or record["step"] != step:
         raise Damaged("its record does not match its checksum")
     if record["format"] > FORMAT:
         raise UsageError(f"{path} was written by a newer reglab; upgrade to open it")
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
-        arrays = reader.restore(path / "arrays")
+    # Not through a Checkpointer, which would wait for every other process to read it too.
+    arrays = ocp.PyTreeCheckpointHandler().restore(epath.Path(path / "arrays"))
     if sha256(arrays) != record["arrays_sha256"]:
         raise Damaged("its arrays do not match their checksum")
     return Checkpoint(step, *migration.upgrade(arrays, record))

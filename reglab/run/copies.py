@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from reglab.base import code
+from reglab.base.home import local_copy
 from reglab.config import layers
 from reglab.config.settings import Config
 
@@ -32,7 +33,7 @@ def restore(tree: dict[str, Any], folder: Path) -> Config:
     """The config whose `settings` those are, for the folder where it is now. It imports nothing."""
     sources = {f"model.{i}.source": block.get("source") for i, block in enumerate(tree["model"])}
     files = {
-        key: str(folder / source)
+        key: str(local_copy(folder / "code").parent / source)
         for key, source in (sources | {"loss": tree.get("loss")}).items()
         if source and code.file_of(source)
     }

@@ -26,7 +26,7 @@ def write(folder: Path, files: dict[str, Records], variables: Any) -> None:
             name: r | {"sha256": json_sha256([trained, name, r])} for name, r in records.items()
         }
         if sealed:
-            folders.write_json(folder / edit.file, sealed)
+            folders.write(folder / edit.file, sealed)
         else:
             (folder / edit.file).unlink(missing_ok=True)
 

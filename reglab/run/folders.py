@@ -2,22 +2,31 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from reglab.base.errors import RunError, UsageError
+from reglab.base.home import is_bucket
 from reglab.config.configfile import has_header
-from reglab.run import hosts
+from reglab.run import hosts, lease
+
+
+class Busy(UsageError):
+    """A folder that another process holds."""
 
 
 @contextlib.contextmanager
-def claim(folder: Path, header: str, outputs: Sequence[str]) -> Iterator[None]:
-    """Locks `folder`, and reports a failure to write there. Every process must enter it."""
+def hold(folder: Path, outwait: Collection[str] = ()) -> Iterator[None]:
+    """Leases `folder`, and reports a failure to write there. Every process must enter it."""
     with contextlib.ExitStack() as stack:
-        hosts.on_first(lambda: stack.callback(_lock(folder, header, outputs).release))
+        try:
+            is_busy = hosts.is_first() and not stack.enter_context(lease.hold(folder, outwait))
+        except OSError as error:
+            raise UsageError(f"cannot write to workdir {folder}: {error}") from error
+        if any(hosts.gather(is_busy)):
+            raise Busy(f"workdir {folder} is in use by another run")
         try:
             yield
         except OSError as error:
@@ -26,17 +35,16 @@ def claim(folder: Path, header: str, outputs: Sequence[str]) -> Iterator[None]:
             ) from error
 
 
-def write(path: Path, content: str | bytes) -> None:
+def write(path: Path, content: str | bytes | dict[str, Any]) -> None:
     """Replaces the file in one step, so that a killed run leaves the old or the new one whole."""
+    if isinstance(content, dict):
+        content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
     if hosts.is_first():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
+        partial = path if is_bucket(path) else path.with_name(f".{path.name}.partial")
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+        if partial != path:
+            partial.replace(path)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -51,23 +59,23 @@ def read_json(path: Path) -> dict[str, Any]:
 def check_owner(folder: Path, header: str, outputs: Sequence[str]) -> bool:
     """Whether its config.yaml starts with `header`. If not, it must have none of `outputs`."""
     try:
+        # In this order, since another worker may be writing them, and config.yaml comes first.
+        taken = [name for name in outputs if (folder / name).exists()]
         is_ours = (marker := folder / "config.yaml").is_file() and has_header(marker, header)
-        if not is_ours and (taken := [name for name in outputs if (folder / name).exists()]):
-            raise UsageError(f"workdir {folder} has a {taken[0]} that this command did not write")
-    except OSError as error:
+    except Exception as error:  # a bucket's errors have no common class
         raise UsageError(f"cannot read workdir {folder}: {error}") from error
+    if taken and not is_ours:
+        raise UsageError(f"workdir {folder} has a {taken[0]} that this command did not write")
     return is_ours
 
 
-def _lock(folder: Path, header: str, outputs: Sequence[str]) -> filelock.BaseFileLock:
-    is_ours = check_owner(folder, header, outputs)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (lock := filelock.FileLock(folder / ".lock", timeout=0)).acquire()
-        if not is_ours:
-            write(folder / "config.yaml", header)
-    except filelock.Timeout as error:
-        raise UsageError(f"workdir {folder} is in use by another run") from error
-    except OSError as error:
-        raise UsageError(f"cannot write to workdir {folder}: {error}") from error
-    return lock
+def is_shared(folder: Path) -> bool:
+    """By a name that no host has looked for, since NFS goes on calling such a one missing."""
+    probe = folder / f".probe-{hosts.gather(secrets.randbits(31))[0]}"
+    write(probe, "")
+    folder.mkdir(parents=True, exist_ok=True)  # which makes NFS look again
+    hosts.gather(0)
+    is_seen = all(hosts.gather(probe.exists()))
+    if hosts.is_first():
+        probe.unlink()
+    return is_seen

@@ -1,16 +1,21 @@
 """The processes of a run, and their devices. Each process holds a whole copy of the state."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable
-from typing import TypeVar
+import os
+import sys
+import threading
+from collections.abc import Iterator
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state  # JAX has no public name for its coordinator
 from jax.experimental import multihost_utils
 
-from reglab.base.errors import RunError, UsageError
+from reglab.base.text import printable, warn
 
-T = TypeVar("T")
+SLOW, PATIENCE = 15, 6 * 3600  # seconds of waiting for a process, before a message and an error
+GRACE = 3  # seconds for a process to meet another's error itself, and end in good order
 
 
 def is_first() -> bool:
@@ -18,10 +23,21 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
+@contextlib.contextmanager
+def slow_hosts() -> Iterator[None]:
+    (timer := threading.Timer(SLOW, warn, ["waiting for the run's other processes"])).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def gather(number: int) -> list[int]:
     """Every process's `number`. All must call it, so it also makes them wait for each other."""
-    if jax.process_count() == 1:
+    if not global_state.client:
         return [number]
+    with slow_hosts():
+        global_state.client.wait_at_barrier("reglab", 1000 * PATIENCE)  # collectives time out
     return multihost_utils.process_allgather(np.int32(number)).tolist()
 
 
@@ -29,13 +45,31 @@ def all_equal(text: str) -> bool:
     return len(set(gather(int.from_bytes(hashlib.sha256(text.encode()).digest()[:3])))) == 1
 
 
-def on_first(action: Callable[[], T]) -> T | None:
-    """Runs `action` in the first process. If that fails, the others stop too and do not hang."""
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """An error in here ends the other processes too, wherever they are waiting for this one."""
+    if not (client := global_state.client):
+        yield
+        return
+
+    def watch() -> None:
+        while not ended.wait(1):
+            for code, cause in client.key_value_dir_get("failure")[:1]:
+                if not ended.wait(GRACE):
+                    print(f"error: {cause}", file=sys.stderr, flush=True)
+                    with contextlib.suppress(Exception):
+                        jax.distributed.shutdown()
+                    os._exit(int(code.split("/")[1]))
+
+    ended = threading.Event()
+    (watcher := threading.Thread(target=watch)).start()
     try:
-        result = action() if is_first() else None
-    except RunError:
-        gather(1)
+        yield
+        gather(0)
+    except BaseException as error:
+        cause = printable(f"in process {jax.process_index()}: {type(error).__name__}: {error}")
+        client.key_value_set(f"failure/{getattr(error, 'exit_code', 1)}", cause, True)
         raise
-    if any(gather(0)):
-        raise UsageError("the first process could not start the run; its output says why")
-    return result
+    finally:
+        ended.set()
+        watcher.join()

@@ -4,34 +4,53 @@ import contextlib
 import functools
 import json
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
+from reglab.base.home import is_bucket
 from reglab.base.scores import Row
-from reglab.run import hosts
+from reglab.run import folders, hosts
+
+ROWS = "metrics.jsonl"
+
+
+class Logs(NamedTuple):
+    write: Callable[[int, Row], None]
+    upload: Callable[[], None]  # before each save, as a checkpoint must never be ahead of the rows
 
 
 @contextlib.contextmanager
-def open_logs(folder: Path, step: int) -> Iterator[Callable[[int, Row], None]]:
+def open_logs(workdir: Path, step: int) -> Iterator[Logs]:
     """Continues the logs from `step`, dropping any later rows. Only the first process writes."""
     if not hosts.is_first():
-        yield lambda step, row: None
+        yield Logs(lambda step, row: None, lambda: None)
         return
+
+    def write(step: int, row: Row) -> None:
+        lines.write(json.dumps({"step": step} | row).encode() + b"\n")
+        lines.flush()
+        os.fsync(lines.fileno())
+        events()(step, row)
+
+    def upload() -> None:
+        for path in folder.rglob("*.*") if folder != workdir else ():
+            folders.write(workdir / path.relative_to(folder).as_posix(), path.read_bytes())
+
     with contextlib.ExitStack() as stack:
-        lines = stack.enter_context((folder / "metrics.jsonl").open("a+b"))
+        folder = workdir
+        if is_bucket(workdir):  # it cannot append
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            with contextlib.suppress(FileNotFoundError):
+                (folder / ROWS).write_bytes((workdir / ROWS).read_bytes())
+            stack.callback(upload)
+        lines = stack.enter_context((folder / ROWS).open("a+b"))
         _truncate(lines, step)
         # Opened at the first row: tensorboardX takes seconds to import where PyTorch is installed.
         events = functools.cache(lambda: stack.enter_context(_events(folder / "tensorboard", step)))
-
-        def write(step: int, row: Row) -> None:
-            lines.write(json.dumps({"step": step} | row).encode() + b"\n")
-            lines.flush()
-            os.fsync(lines.fileno())  # a checkpoint must never be ahead of the rows
-            events()(step, row)
-
-        yield write
+        yield Logs(write, upload)
 
 
 @contextlib.contextmanager

@@ -1,39 +1,51 @@
-"""Turns SIGTERM and Ctrl-C into a request to save and stop."""
+"""Turns the signals of a terminal or a scheduler into an orderly stop."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from reglab.base.errors import RunError
 from reglab.run import hosts
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")]
+_received: list[int] = []
 
 
-class Stopped(RunError):
-    def __init__(self, number: int, step: int) -> None:
-        name = signal.Signals(number).name
-        super().__init__(f"{name}: saved and stopped at step {step}. The same command resumes")
+class Stopped(KeyboardInterrupt):
+    """Not an Exception, so that nothing that it interrupts takes it for a failure of its own."""
+
+    def __init__(self, number: int, step: int | None = None) -> None:
+        outcome = "stopped" if step is None else f"saved and stopped at step {step}"
+        super().__init__(f"{signal.Signals(number).name}: {outcome}. The same command resumes")
         self.exit_code = 128 + number
+
+
+def stop(number: int, frame: object) -> None:
+    """The handler for the times when there is nothing to save."""
+    _received.append(number)  # since Python drops an exception that lands in a finalizer
+    raise Stopped(number)
+
+
+@contextlib.contextmanager
+def handling(handler: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # only it may handle signals
+            stack.callback(_received.clear)
+            for number in SIGNALS:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], int]]:
-    """Yields a function that returns the signal that any process has received, or 0.
-
-    A second Ctrl-C stops at once. Enter this after `jax.distributed`, which takes over SIGTERM.
-    """
-    received = 0
+    """Yields a function that returns the signal that any process has received, or 0."""
 
     def note(number: int, frame: object) -> None:
-        nonlocal received
-        if received == number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received = number
+        if number == signal.SIGINT and number in _received:  # a second Ctrl-C
+            raise Stopped(number)
+        _received.append(number)
 
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # only it may handle signals
-            for number in SIGNALS:
-                stack.callback(signal.signal, number, signal.signal(number, note))
-        yield lambda: max(hosts.gather(received))
+    hosts.gather(0)  # another may still be compiling
+    with handling(note):
+        yield lambda: max(hosts.gather(max(_received, default=0)))

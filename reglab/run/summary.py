@@ -44,7 +44,7 @@ def conclude(workdir: Workdir, last: Variables, validation: Row, figures: Row) -
         "devices": [device.device_kind for device in jax.devices()],
     }
     edits.write(config.workdir, files, variables)
-    folders.write_json(config.workdir / "summary.json", summary)
+    folders.write(config.workdir / "summary.json", summary)
     return summary
 
 

@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import shutil
-import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -99,7 +98,9 @@ class Workdir:
         }
         kept = self.best and self.best.variables
         trees = {"state": state, "best": kept, "scaling": self.data.scaling}
-        checkpoints.save(self.config.workdir / "checkpoints", step, trees, record)
+        if hosts.is_first():
+            checkpoints.save(self.config.workdir / "checkpoints", step, trees, record)
+        hosts.gather(0)  # another process that stopped now would end the first in mid-save
 
     def finished_summary(self) -> dict[str, Any] | None:
         config, summary = self.config, folders.read_json(self.config.workdir / "summary.json")
@@ -115,9 +116,9 @@ class Workdir:
 
 @contextlib.contextmanager
 def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterator[Workdir]:
-    """Checks the run, and only then locks `config.workdir`. Every process must enter it."""
+    """Checks the run, and only then holds `config.workdir`. Every process must enter it."""
     folder, outputs = config.workdir, (*OUTPUTS, *(edit.file for edit in closing.EDITS))
-    folders.check_owner(folder, RUN_HEADER, outputs)
+    is_ours = folders.check_owner(folder, RUN_HEADER, outputs)
     steps = checkpoints.steps_in(folder / "checkpoints")
     saved, damaged = checkpoints.newest(folder / "checkpoints")
     stored = copies.restore(saved.record["config"], folder) if saved else None
@@ -134,12 +135,14 @@ def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterato
     elif (folder / "summary.json").exists():
         raise UsageError(f"{folder} holds a finished run without checkpoints; add workdir=NEW")
     del saved  # so that its arrays are freed once the devices have them
-    with folders.claim(folder, RUN_HEADER, outputs):
-        _check_agreement(workdir.config, workdir.data)
+    with folders.hold(folder, ["silent"]):
+        _check_agreement(workdir)
         if any(hosts.gather(steps != checkpoints.steps_in(folder / "checkpoints"))):
             raise UsageError(f"workdir {folder} was in use by another run just now; try again")
-        if damaged:
-            hosts.on_first(lambda: _set_aside(folder, damaged))
+        if not is_ours:
+            folders.write(folder / "config.yaml", RUN_HEADER)
+        if damaged and hosts.is_first():
+            _set_aside(folder, damaged)
         yield workdir
 
 
@@ -155,21 +158,24 @@ def _choose_code(stored: Config, saved: Checkpoint, config: Config) -> Config:
     return resuming.with_code_of(stored, config) if is_finished else config
 
 
-def _check_agreement(config: Config, dataset: data.Dataset) -> None:
-    """Processes with different folders would hang at the next resume."""
-    if not all(hosts.gather((config.workdir / "config.yaml").exists())):
+def _check_agreement(workdir: Workdir) -> None:
+    """Processes with different folders would part at the next resume."""
+    config = workdir.config
+    if jax.process_count() > 1 and not folders.is_shared(config.workdir):
         raise UsageError(f"workdir {config.workdir} must be on a disk that every host shares")
     pace = config.log_every, config.eval_every, config.checkpoint_every, config.steps_per_call
     settings = resuming.outcome_settings(config), config.seed, pace
-    if not hosts.all_equal(f"{settings}{dataset.sha256}"):
+    if not hosts.all_equal(f"{settings}{workdir.data.sha256}"):
         raise UsageError("the processes were given different settings, code or data")
+    if len(set(hosts.gather(workdir.step))) > 1:
+        raise UsageError(f"the processes see different checkpoints in {config.workdir}; try again")
 
 
 def _set_aside(folder: Path, damaged: dict[Path, str]) -> None:
     """Moves damaged checkpoints away, with the summary and a copy of the rows that they led to."""
-    target = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+    (target := folder / f"damaged-{time.time_ns():x}").mkdir()
     for path in folder.glob("metrics.jsonl"):
-        shutil.copy(path, target)
+        folders.write(target / path.name, path.read_bytes())
     for path in [*folder.glob("summary.json"), *damaged]:
         path.rename(target / path.name)
     for path, cause in damaged.items():

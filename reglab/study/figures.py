@@ -1,8 +1,8 @@
 """Draws a study's figures."""
 
+import io
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import matplotlib
@@ -26,9 +26,8 @@ STYLE: Any = {
 MARKERS = "osD^vP*"
 
 
-def draw(plan: Plan, results: Results, metrics: list[str], folder: Path) -> dict[str, str]:
-    """Saves each figure that applies as NAME.png, and returns their captions by name."""
-    folder.mkdir(exist_ok=True)
+def draw(plan: Plan, results: Results, metrics: list[str]) -> dict[str, tuple[bytes, str]]:
+    """Each figure that applies, by name: a PNG file and its caption."""
     with matplotlib.rc_context(STYLE):
         figures = {
             "metrics": (
@@ -49,10 +48,12 @@ def draw(plan: Plan, results: Results, metrics: list[str], folder: Path) -> dict
                 "The mean validation score at each setting.",
             ),
         }
-        for name, (figure, _) in figures.items():
-            if figure:
-                figure.savefig(folder / f"{name}.png", dpi=90)
-    return {name: caption for name, (figure, caption) in figures.items() if figure}
+        return {name: (_png(figure), text) for name, (figure, text) in figures.items() if figure}
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
+    return buffer.getvalue()
 
 
 def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:

@@ -51,16 +51,16 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
-def record(folder: Path, fingerprint: dict[str, str]) -> None:
-    """Adds `fingerprint` to the folder's, or refuses if its trials came from other code."""
+def extended(folder: Path, fingerprint: dict[str, str]) -> dict[str, str]:
+    """The folder's with `fingerprint` added, or a refusal if its trials came from other code."""
     recorded = {}
-    if any(folder.glob("runs/*/*/")):
+    if any(folder.glob("runs/*/*-seed*")):
         if not (recorded := folders.read_json(folder / FILE)):
             raise _refusal(folder, f"with no sound {FILE}, so other code may have made them")
         if changed := [name for name, new in fingerprint.items() if recorded.get(name, new) != new]:
             names = ", ".join(changed[:8]) + f" and {len(changed) - 8} more" * (len(changed) > 8)
             raise _refusal(folder, f"made before a change to {names}")
-    folders.write_json(folder / FILE, recorded | fingerprint)
+    return recorded | fingerprint
 
 
 def _refusal(folder: Path, cause: str) -> UsageError:

@@ -1,4 +1,4 @@
-"""Writes a study's report.md and results.json."""
+"""Makes a study's report.md and results.json."""
 
 import re
 import shlex
@@ -10,7 +10,6 @@ import numpy as np
 
 from reglab.base import home
 from reglab.base.text import printable
-from reglab.run import folders
 from reglab.run.summary import versions
 from reglab.study import figures, verdicts
 from reglab.study.plan import Plan, at_point, describe
@@ -18,21 +17,19 @@ from reglab.study.results import Result, Results
 from reglab.study.verdicts import Finding, Judgement
 
 
-def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
-    """Writes both files and the figures, and returns the line of each criterion."""
-    folder = plan.base.workdir
+def make(plan: Plan, results: Results, arguments: Sequence[str]) -> tuple[dict, list[str]]:
+    """The contents of both files and the figures by name, and the line of each criterion."""
     judgements = list(verdicts.judge(plan.study.criteria, plan.points, results))
-    folders.write_json(folder / "results.json", _record(plan, results, judgements))
     measured = {name for result in results.values() for name in result.metrics()}
     metrics = [name for name in plan.study.metrics if name in measured]
-    drawn = figures.draw(plan, results, metrics, folder / "figures")
+    drawn = figures.draw(plan, results, metrics)
     sections = [
         "\n".join(f"{n}. **{j.verdict}**: {text(_line(j))}" for n, j in enumerate(judgements, 1)),
         "## Arms",
         "Means and standard deviations over the seeds, at each arm's chosen setting.",
         _arms(results, metrics),
         "## Figures",
-        *(f"{caption}\n\n![{name}](figures/{name}.png)" for name, caption in drawn.items()),
+        *(f"{caption}\n\n![{name}](figures/{name}.png)" for name, (_, caption) in drawn.items()),
         "## Evidence",
         "Each interval is paired by seed, at 95%. A comparison is met if all of its interval is "
         "where it needs to be, and not met if none of it is.",
@@ -44,8 +41,10 @@ def write(plan: Plan, results: Results, arguments: Sequence[str]) -> list[str]:
         "## Command",
         *_provenance(results, arguments),
     ]
-    folders.write(folder / "report.md", "\n\n".join(filter(None, sections)) + "\n")
-    return [f"{judgement.verdict}: {_line(judgement)}" for judgement in judgements]
+    files: dict[str, Any] = {f"figures/{name}.png": image for name, (image, _) in drawn.items()}
+    files["results.json"] = _record(plan, results, judgements)
+    files["report.md"] = "\n\n".join(filter(None, sections)) + "\n"
+    return files, [f"{judgement.verdict}: {_line(judgement)}" for judgement in judgements]
 
 
 def text(words: str) -> str:

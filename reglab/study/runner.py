@@ -3,6 +3,7 @@
 import collections
 import difflib
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from reglab.base.errors import UsageError, suggest
 from reglab.base.text import printable, warning_once
 from reglab.config import configfile
 from reglab.config.configfile import STUDY_HEADER
-from reglab.run import folders, hosts
+from reglab.run import folders, lease
 from reglab.study import fingerprint
 from reglab.study.plan import Plan
 from reglab.study.results import Result, Results
@@ -44,49 +45,61 @@ def run(plan: Plan, train: Train, arguments: Sequence[str]) -> None:
     opening = f"Study of {len(results)} arms on {len(plan.seeds)} seeds, in {folder}"
     print(printable(opening), flush=True)
     inputs = fingerprint.of_inputs(c for entry in plan.entries.values() for c in entry.configs)
-    with folders.claim(folder, STUDY_HEADER, OUTPUTS):
-        hosts.on_first(lambda: fingerprint.record(folder, fingerprint.current() | inputs))
+    folders.check_owner(folder, STUDY_HEADER, OUTPUTS)
+    with folders.hold(folder, lease.ANY):
+        recorded = fingerprint.extended(folder, fingerprint.current() | inputs)
         folders.write(folder / "config.yaml", STUDY_HEADER + configfile.dump(plan.tree))
-        with progress.progress_bar(0, total, "trial") as show:
-            for done, (result, setting, seed) in enumerate(_jobs(plan, results), 1):
-                fingerprint.check_unchanged(folder, result.entry.configs[setting], inputs)
-                result.trials[setting, seed] = trial = trials.get(result.entry, setting, seed)
+        folders.write(folder / fingerprint.FILE, recorded)
+    with progress.progress_bar(0, total, "trial") as show:
+        for result, setting, seed in _jobs(plan, results):
+            fingerprint.check_unchanged(folder, result.entry.configs[setting], inputs)
+            if trial := trials.get(result.entry, setting, seed):
+                result.trials[setting, seed] = trial
+                done = sum(len(each.trials) for each in results.values())
                 show(done, trial.metrics, result.entry.name + " diverged" * trial.diverged)
-        if hosts.is_first():
-            print("", *map(printable, report.write(plan, results, arguments)), sep="\n")
-            print(printable(f"\nThe report is {folder / 'report.md'}"))
+    files, lines = report.make(plan, results, arguments)
+    with folders.hold(folder, lease.ANY):
+        for name, content in files.items():
+            folders.write(folder / name, content)
+    print("", *map(printable, [*lines, f"\nThe report is {folder / 'report.md'}"]), sep="\n")
 
 
 def _jobs(plan: Plan, results: Results) -> Iterator[Job]:
-    """Every trial, in order. Each must be among its result's trials before the next is taken."""
+    """Every trial, in order. One that is not then among its result's trials comes again."""
     grids = [(result, k) for result in results.values() for k in range(len(result.entry.settings))]
     # First, as few as will show that no metric is misspelt.
     unseen = set(_wanted_metrics(plan))
-    for result, setting in sorted(grids, key=lambda pair: pair[1]):
-        yield Job(result, setting, plan.seeds[0])
-        metrics = result.trials[setting, plan.seeds[0]].metrics
+    for job in _until_made(Job(*g, plan.seeds[0]) for g in sorted(grids, key=lambda g: g[1])):
+        yield job
+        metrics = job.result.metrics()
         # A score of the other task may be left blank, but cannot choose a setting.
-        unseen -= (_with_other_task(metrics) - {plan.study.select}) | metrics.keys()
+        unseen -= (_with_other_task(metrics) - {plan.study.select}) | set(metrics)
         if not unseen:
             break
     else:
         _check_metrics(plan, results)
-    yield from _by_program(grids, plan.tuning_seeds)
+    yield from _until_made(_by_program(grids, plan.tuning_seeds))
     _check_metrics(plan, results)
     for result in results.values():
         result.choose(plan.study.select, len(plan.tuning_seeds))
-    yield from _by_program([(result, result.choice) for result in results.values()], plan.seeds)
+    yield from _until_made(_by_program([(r, r.choice) for r in results.values()], plan.seeds))
+
+
+def _until_made(jobs: Iterable[Job], pause: float = 0) -> Iterator[Job]:
+    while jobs := [job for job in jobs if (job.setting, job.seed) not in job.result.trials]:
+        time.sleep(pause)
+        yield from jobs
+        pause = lease.BEAT  # the rest are other workers'
 
 
 def _by_program(settings: list[tuple[Result, int]], seeds: Sequence[int]) -> Iterator[Job]:
-    """Those not yet made. Trials that share a compilation are consecutive, then those of a seed."""
+    """Trials that share a compilation are consecutive, then those of a seed."""
     groups = collections.defaultdict(list)
     for result, setting in settings:
         groups[program(result.entry.configs[setting])].append((result, setting))
     for group in groups.values():
         for seed, (result, setting) in itertools.product(seeds, group):
-            if (setting, seed) not in result.trials:
-                yield Job(result, setting, seed)
+            yield Job(result, setting, seed)
 
 
 def _check_arms(plan: Plan, trials: Trials) -> None:

@@ -55,23 +55,34 @@ class Trials:
         self._data_sha256 = functools.cache(lambda *source: self.dataset(*source).sha256)
         self._programs: set[str] = set()
 
-    def get(self, entry: Entry, setting: int, seed: int) -> Trial:
+    def get(self, entry: Entry, setting: int, seed: int) -> Trial | None:
+        """Nothing, while another worker is making it."""
         config = entry.configs[setting]
         identity = json_sha256([outcome_settings(config), self._data_sha256(config.data, seed)])
         name = f"runs/{entry.source}/{identity[:12]}-seed{seed}"
-        record = folders.read_json(path := self.folder / name / "trial.json")
-        is_sound = isinstance(record, dict) and record.pop("sha256", "") == json_sha256(
-            [name, record]
-        )
-        if not all(hosts.gather(is_sound)):
-            self._make_room(config)
-            config = config.model_copy(update={"seed": seed, "workdir": path.parent})
-            record = self._run(config, self.dataset(config.data, seed))
-            folders.write_json(path, record | {"sha256": json_sha256([name, record])})
+        config = config.model_copy(update={"seed": seed, "workdir": self.folder / name})
+        try:
+            record = self._read(name) or self._make(name, config)
+        except folders.Busy:
+            return None
         metrics = record["metrics"]
         return Trial(
             name, record["seconds"], metrics if entry.arm == entry.source else _unpruned(metrics)
         )
+
+    def _read(self, name: str) -> dict[str, Any]:
+        record = folders.read_json(self.folder / name / "trial.json")
+        is_sound = record.pop("sha256", "") == json_sha256([name, record])
+        return record if all(hosts.gather(is_sound)) else {}
+
+    def _make(self, name: str, config: Config) -> dict[str, Any]:
+        with folders.hold(config.workdir):
+            if not (record := self._read(name)):  # its last holder may just have finished
+                self._make_room(config)
+                record = self._run(config, self.dataset(config.data, config.seed))
+                sealed = record | {"sha256": json_sha256([name, record])}
+                folders.write(config.workdir / "trial.json", sealed)
+        return record
 
     def _make_room(self, config: Config) -> None:
         """JAX keeps whatever it has compiled, until it is told not to."""
