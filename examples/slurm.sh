@@ -11,6 +11,7 @@
 srun reglab "$@"
 status=$?
 if ((status == 128 + $(kill -l USR1))); then
-  scontrol requeue "$SLURM_JOB_ID"
+  job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID} # of an array, only this task
+  scontrol requeue "${job:-$SLURM_JOB_ID}"
 fi
 exit "$status"

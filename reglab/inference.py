@@ -97,7 +97,7 @@ class Run:
     def _examples(self, x: Any) -> Any:
         """A table's columns are matched by name."""
         is_frame = isinstance(x, Mapping) or hasattr(x, "columns")
-        if self.columns and is_frame:
+        if self.columns and is_frame and not isinstance(x, tables.Table):
             from reglab.data.tablefiles import from_frame  # Polars is slow to import
 
             x = from_frame(x, self.columns.text_columns)

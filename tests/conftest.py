@@ -53,11 +53,14 @@ def small(scratch_folders):
 
 @pytest.fixture(scope="session")
 def emulator():
+    from fsspec.asyn import AsyncFileSystem
     from gcp_storage_emulator.server import create_server
 
     port = runs.free_port()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("http.server.HTTPServer.request_queue_size", 1000)  # clients come in bursts
+        # It lacks the call that moves an object, and the client would retry for a minute.
+        patch.setattr("gcsfs.core.GCSFileSystem._mv_file", AsyncFileSystem._mv_file)
         for name in ("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"):
             patch.setenv(name, f"http://127.0.0.1:{port}")
         with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import LINEAR, finish, read_until, rows, run, start_pair, summary_of
+from runs import LINEAR, finish, rows, run, start_pair, summary_of
 
 import train
 from reglab.base.errors import UsageError
@@ -43,6 +43,32 @@ def test_a_copy_is_made_once_and_follows_the_objects(bucket, capsys):
     assert local_copy(Path("small.npz")) == Path("small.npz")
     with pytest.raises(UsageError, match="absent: it does not exist"):
         local_copy(bucket / "absent")
+
+
+def test_a_file_a_folder_and_a_glob_train_as_local_ones_do(bucket, rng):
+    Path("data/arrays").mkdir(parents=True)
+    Path("small.npz").rename("data/small.npz")
+    for name, array in np.load("data/small.npz").items():
+        np.save(f"data/arrays/{name}.npy", array)
+    for name in ("a.csv", "b[1].csv"):
+        np.savetxt(f"data/{name}", rng.normal(size=(40, 2)), "%.3f", ",", header="x,y", comments="")
+    for path in Path("data").rglob("*.*"):
+        (bucket / path).write_bytes(path.read_bytes())
+    for k, (name, *keys) in enumerate([["small.npz"], ["arrays"], ["*.csv", "data.target=y"]]):
+        here, there = (
+            run(LINEAR, "steps=4", *keys, f"data.path={root}/data/{name}", f"workdir={k}{side}")
+            for side, root in enumerate([".", bucket])
+        )
+        assert here["params_sha256"] == there["params_sha256"]
+    assert train.main(["21", "--evaluate", f"data.path={bucket}/data/a.csv"]) == 0
+
+
+def test_a_config_brings_its_code_and_not_the_data_beside_it(bucket):
+    (bucket / "mine.yaml").write_text("base: quickstart\nloss: own.py:loss")
+    (bucket / "own.py").write_text("def loss(outputs, y): return 7")
+    (bucket / "large.npy").write_text("")
+    assert configfile.load(f"{bucket}/mine.yaml").own_loss()(0, 0) == 7
+    assert not list(Path("cache").rglob("*.npy"))
 
 
 def test_a_run_resumes_past_a_partial_and_a_damaged_checkpoint_and_is_used(bucket, capsys):
@@ -98,8 +124,8 @@ def test_two_processes_are_killed_and_resume_bit_for_bit(bucket, capsys):
         finish(process)
     arguments.append(f"workdir={bucket}")
     pair = start_pair(*arguments, preludes=[STALLING, ""])
-    read_until(pair[0].stdout, "step 40/")
     while 40 not in checkpoints.steps_in(bucket / "checkpoints"):
+        assert pair[0].poll() is None, pair[0].communicate()
         time.sleep(0.1)
     assert train.main(["small.yaml", *arguments]) == 2
     assert "in use by another run" in capsys.readouterr().err

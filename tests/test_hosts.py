@@ -263,3 +263,12 @@ def test_flops_are_counted_where_the_device_gives_no_count(monkeypatch):
     assert run(LINEAR)["step_flops"] == expected
     products = 2 * 2 * 8 * (summary_of()["parameters"] - 3)  # forward and backward, on 8 examples
     assert products < expected < 10 * products
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("own", ["", "--xla_gpu_deterministic_ops=false"])
+def test_the_command_asks_for_deterministic_gpu_operations_unless_told_not_to(own):
+    env = {"XLA_FLAGS": f"--xla_dump_to=dump {own}", "JAX_ENABLE_COMPILATION_CACHE": "0"}
+    finish(start(LINEAR, "steps=1", env=env))
+    (options,) = Path("dump").glob("*initial_state.debug_options")
+    assert ("xla_gpu_deterministic_ops: true" in options.read_text()) == (not own)

@@ -10,7 +10,6 @@ from typing import Any
 import filelock
 import fsspec
 from etils import epath
-from rich import console, progress
 
 from reglab.base.errors import UsageError
 from reglab.base.text import printable
@@ -51,13 +50,8 @@ def download(url: str, cache: Path) -> Path:
 def _fetch(url: str, files: dict[str, Any], folder: Path) -> None:
     size = sum(file["size"] for file in files.values())
     print(printable(f"Copying {size / 1e6:,.1f} MB from {url} to {folder}"), file=sys.stderr)
-    with progress.Progress(console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=size)
-        for name in files:
-            original, target = path(f"gs://{name}"), folder / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with original.open("rb") as source, target.open("wb") as copy:
-                shutil.copyfileobj(bar.wrap_file(source, task_id=task), copy, 2**24)
+    originals = [str(path(f"gs://{name}")) for name in files]
+    fsspec.filesystem("gs").get(originals, [str(folder / name) for name in files])
 
 
 def _digest(value: object) -> str:

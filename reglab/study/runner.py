@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reglab.base import progress
 from reglab.base.errors import UsageError, suggest
-from reglab.base.text import printable, warning_once
+from reglab.base.text import printable, warn, warning_once
 from reglab.config import configfile
 from reglab.config.configfile import STUDY_HEADER
 from reglab.run import folders, lease
@@ -85,11 +85,14 @@ def _jobs(plan: Plan, results: Results) -> Iterator[Job]:
     yield from _until_made(_by_program([(r, r.choice) for r in results.values()], plan.seeds))
 
 
-def _until_made(jobs: Iterable[Job], pause: float = 0) -> Iterator[Job]:
+def _until_made(jobs: Iterable[Job]) -> Iterator[Job]:
+    was_tried = False
     while jobs := [job for job in jobs if (job.setting, job.seed) not in job.result.trials]:
-        time.sleep(pause)
+        if was_tried:
+            warn("waiting for the trials that other workers hold")
+            time.sleep(lease.BEAT)
         yield from jobs
-        pause = lease.BEAT  # the rest are other workers'
+        was_tried = True
 
 
 def _by_program(settings: list[tuple[Result, int]], seeds: Sequence[int]) -> Iterator[Job]:
