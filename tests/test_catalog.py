@@ -18,8 +18,10 @@ from helpers import assert_holds, cifar_archive, idx_files, images, write_files
 from PIL import Image
 from tensorflow_datasets.core.download.checksums import UrlInfo
 
+from reglab import data
 from reglab.base.errors import UsageError
 from reglab.data import DataConfig, catalog
+from reglab.data.feed import feed_for
 
 HAS_TENSORFLOW = importlib.util.find_spec("tensorflow") is not None
 
@@ -117,6 +119,19 @@ def test_a_prepared_set_is_read_and_cached(rng):
     for path in Path("tfds").rglob("*.array_record-*"):
         path.unlink()
     assert_holds(catalog.load(config), (*train, *held))
+
+
+@pytest.mark.parametrize("held", ["test", "other"])
+def test_a_streamed_set_gives_the_batches_of_a_decoded_one(rng, held):
+    config = prepare(
+        {"train": images(rng, 300, (4, 5, 3)), held: images(rng, 9, (4, 5, 3))}, (4, 5, 3)
+    )
+    config = config.model_copy(update={"standardize": "none"})
+    streamed, decoded = (data.load(config.model_copy(update={"sample": s}), 0) for s in (64, "all"))
+    assert streamed.streams and not decoded.streams
+    x, y = decoded.examples[:2]
+    rows = feed_for(decoded, 64, 9).batches(0, 9)
+    np.testing.assert_equal(feed_for(streamed, 64, 9).batches(0, 9), (x[rows], y[rows]))
 
 
 def test_images_of_many_sizes_are_resized_and_a_test_split_is_cut():

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pytest
 from sklearn import datasets
 
+import train
 from reglab.base.errors import UsageError
 from reglab.data import tablefiles, tables
 from reglab.data.columns import Columns
+from reglab.inference import load_run
 
 NAN = np.nan
 
@@ -169,6 +171,23 @@ def test_a_glob_is_sorted_and_matched_by_name():
     assert len(tablefiles.read(Path("*.csv"), drop=["b", "unknown"])) == 4
     with pytest.raises(UsageError, match="no file matches"):
         tablefiles.read(Path("*.tsv"))
+
+
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_diabetes])
+def test_the_command_trains_and_predicts_alike_on_csv_and_parquet(load):
+    frame = load(as_frame=True).frame
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    for form in ("csv", "parquet"):
+        settings = [f"data.path=t.{form}", "data.target=target", "steps=200", f"workdir={form}"]
+        assert train.main(["table", *settings]) == 0
+        assert train.main([form, "--predictions", f"{form}.csv"]) == 0
+    predicted = pd.read_csv("csv.csv")
+    pd.testing.assert_frame_equal(predicted, pd.read_csv("parquet.csv"), check_exact=True)
+    held = frame.iloc[predicted["row"]]
+    assert np.corrcoef(predicted["target"], held["target"])[0, 1] > 0.5
+    by_name = load_run("csv").predict(held[held.columns[::-1]])
+    np.testing.assert_allclose(by_name, predicted["target"], 1e-5)
 
 
 def test_targets():

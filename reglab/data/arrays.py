@@ -5,6 +5,7 @@ import mmap
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -47,9 +48,9 @@ def read(path: Path, config: DataConfig) -> Source:
     if unused := [name for name in names if name not in chosen.values()]:
         remark = "; a new run with data.validation=auto validates on those"
         warn(f"{path}: not using {brief(unused)}" + remark * skips)
-    arrays = {meaning: _array(names[name], name) for meaning, name in chosen.items()}
+    arrays: dict[str, Any] = {role: _array(names[name], name) for role, name in chosen.items()}
     is_sampled = path.suffix.lower() != ".npz" and config.samples(arrays["x_train"].nbytes)
-    return Source(str(path), **arrays, is_sampled=is_sampled)  # type: ignore[arg-type]
+    return Source(str(path), y_train=arrays.pop("y_train", None), **arrays, is_sampled=is_sampled)
 
 
 def read_test(path: Path, config: DataConfig) -> Source:

@@ -44,7 +44,7 @@ class Lazy:
 
         def fill(start: int) -> None:
             for k in range(start, min(start + 16, len(rows))):
-                values[k] = self.decode(self.items[rows[k]])
+                values[k] = self.decode(self.items[int(rows[k])])
 
         starts = range(0, len(rows), 16)
         for _ in tracked(POOL.map(fill, starts), len(starts), f"Reading {len(rows):,} examples"):

@@ -49,7 +49,7 @@ class Table:
             raise self.error(name, column.fault[0], f"{column.fault[1]}. Correct it{way_out}")
         if role != "input" and (gaps := np.flatnonzero(np.isnan(column.values))).size:
             cause = f"the {role} is missing; fill or remove such rows ({len(gaps)} in all)"
-            raise self.error(name, gaps[0], cause)
+            raise self.error(name, int(gaps[0]), cause)
         return column
 
     def targets(self, names: Sequence[str]) -> np.ndarray:
