@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic
 
@@ -19,7 +19,6 @@ from reglab.config.yamltext import dump
 # The first line of the config.yaml in a run's folder, and in a study's.
 RUN_HEADER = "# Every setting of this run, as reglab resolved it.\n"
 STUDY_HEADER = "# This study, with its bases and overrides merged in by reglab.\n"
-S = TypeVar("S", bound=pydantic.BaseModel)
 
 
 def load(name: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -50,7 +49,9 @@ def override(config: Config, overrides: Sequence[str]) -> Config:
     return validate(Config, _override(config.model_dump(mode="json"), overrides))
 
 
-def validate(section: type[S], tree: Tree, source: str = "the config or its overrides") -> S:
+def validate[S: pydantic.BaseModel](
+    section: type[S], tree: Tree, source: str = "the config or its overrides"
+) -> S:
     try:
         return section.model_validate(tree)
     except pydantic.ValidationError as error:
