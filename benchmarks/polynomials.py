@@ -80,14 +80,18 @@ def _case(work: str, basis: bhreg.Basis, batch: int, *outputs: int) -> Case:
     def ours(x: Any) -> Any:
         if not outputs:
             return bhreg.evaluate(x[0], x[1], basis)
-        layer = bhreg.Polynomial(basis, outputs[0], normalize=False)
+        layer = bhreg.Polynomial(basis, outputs[0])
         return layer.apply({"params": {"coeffs": x[0]}}, x[1])
 
     forms: dict[str, Any] = {"chunked gathers": functools.partial(chunked, degree=basis.degree)}
     if batch * terms[0].size <= NAIVE_LIMIT:
         forms["`prod(h[idx] ** exp)`"] = naive
+
+    def theirs(form: Any, x: Any, *terms: Array) -> Array:
+        return scale * form(x[0], x[1] / jnp.abs(x[1]).max(1)[:, None] if outputs else x[1], *terms)
+
     peers = {
-        name: with_gradient(lambda x, *terms, f=form: scale * f(*x, *terms), trained, *terms)
+        name: with_gradient(functools.partial(theirs, form), trained, *terms)
         for name, form in forms.items()
     }
     flops = 6 * trained[0].size * batch

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from bhreg.ascent import highest
 from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs, block_matrices
 from bhreg.ratio import (
@@ -25,8 +26,6 @@ from bhreg.ratio import (
 from bhreg.regularizer import Spec
 
 PROBES_AT_ONCE = 128
-SWEEPS = 3  # over all the variables, in a round of ascent
-SHAKEN = 0.4  # the share of angles that a restart draws anew
 ROUNDING = 1e-4  # widens the bracket by more than float32 can err
 
 
@@ -55,7 +54,7 @@ def sup_bounds(
     coeffs = jax.lax.stop_gradient(as_coeffs(coeffs, basis))
     columns = rescale(coeffs).reshape(len(basis), -1)
     starts = starts or min(max(2**18 // len(basis), 8), 512)
-    lower = jax.lax.map(lambda column: _search(column, key, basis, starts, rounds), columns.T)
+    lower = jax.lax.map(lambda column: highest(column, key, basis, starts, rounds), columns.T)
     *matrices, scattered = block_matrices(columns, basis)
     upper = jnp.abs(scattered).sum(0)
     for matrix in matrices:
@@ -119,33 +118,3 @@ def _responses(coeffs: Array, key: PRNGKeyArray, basis: Basis, probes: int) -> A
 
     keys = jax.random.split(key, math.ceil(probes / PROBES_AT_ONCE))
     return jax.lax.collapse(jax.lax.map(respond, keys), 0, 2)[:probes]
-
-
-def _search(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds: int) -> Array:
-    """Each round ascends, then replaces the worse half by shaken copies of the better half."""
-
-    def one_round(angles: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        angles = jax.lax.fori_loop(
-            0, SWEEPS * basis.n, functools.partial(_ascend, coeffs, basis), angles
-        )
-        heights = jnp.abs(on_torus(coeffs, angles, basis))
-        top, better = jax.lax.top_k(heights, starts - starts // 2)
-        kept, (mask_key, angle_key) = angles[better], jax.random.split(key)
-        shake = jax.random.bernoulli(mask_key, SHAKEN, kept.shape)
-        shaken = jnp.where(shake, random_angles(angle_key, len(kept), basis), kept)
-        return jnp.concatenate([kept, shaken])[:starts], top[0]
-
-    keys = jax.random.split(key, rounds + 1)
-    angles = random_angles(keys[0], starts, basis).at[0].set(0)  # the peak, if no sign is negative
-    angles += jnp.zeros_like(coeffs[0].real)  # to vary as the coefficients do under `shard_map`
-    return jax.lax.scan(one_round, angles, keys[1:])[1].max()
-
-
-def _ascend(coeffs: Array, basis: Basis, visit: Array, angles: Float[Array, "starts n"]) -> Array:
-    """Moves one angle to its best value: m + 1 values fix P along it, and an FFT finds the peak."""
-    j, nodes, grid = visit % basis.n, basis.degree + 1, 32 * basis.degree
-    turns = 2 * math.pi / nodes * jnp.arange(nodes)[:, None]
-    points = jnp.broadcast_to(angles, (nodes, *angles.shape)).at[..., j].add(turns)
-    harmonics = jnp.fft.fft(on_torus(coeffs, points, basis).T)
-    best = jnp.abs(jnp.fft.ifft(harmonics, grid)).argmax(1)
-    return angles.at[:, j].add(2 * math.pi / grid * best) % (2 * math.pi)

@@ -22,6 +22,15 @@ class Stack(NamedTuple):
     leads: tuple[tuple[int, ...], ...]
     tails: tuple[tuple[int, ...], ...]
 
+    @property
+    def in_front(self) -> int:
+        """How many of the tail's factors join the leads, to make the first half of a term."""
+        return max(len(self.tails[0]) - 1, 0) // 2
+
+    def halves(self, n: int) -> tuple[int, int, int]:
+        blocks, leads, tails = self.shape(n)
+        return blocks, leads * n**self.in_front, tails // n**self.in_front
+
     def shape(self, n: int) -> tuple[int, int, int]:
         """The number of blocks, and each one's cells along its leads and along its tail."""
         return len(self.leads), len(self.leads[0]) * n, n ** len(self.tails[0])

@@ -36,11 +36,11 @@ class Objective:
 
 def near_best(losses: list[np.ndarray], errors: float = 1, slack: float = 0) -> np.ndarray:
     """The candidates within so many standard errors of the best, paired example by example."""
-    finite = np.flatnonzero(np.isfinite(losses).all(1))
+    table = np.array(losses)
+    finite = np.flatnonzero(np.isfinite(table).all(1))
     if not len(finite):
         return np.zeros(1, int)
-    table = np.array(losses)[finite]
-    gaps = table - table[table.mean(1).argmin()]
+    gaps = table[finite] - table[finite[table[finite].mean(1).argmin()]]
     return finite[gaps.mean(1) <= errors * gaps.std(1) / gaps.shape[1] ** 0.5 + slack]
 
 

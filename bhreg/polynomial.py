@@ -1,6 +1,5 @@
 """Evaluates a polynomial by matrix products."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
+from bhreg import devices
 from bhreg.basis import Basis
 from bhreg.powers import design, operands, powers_of, products, table_of
 
-# Held at once; a larger batch goes in chunks, recomputed for the gradient. On a CPU, scratch memory
-# past 32 MB is mapped anew on every call, and those page faults cost more than recomputing.
-MAX_PRODUCTS = {"cpu": 2**22, "other": 2**26}
-GATHERED = 2**16  # products of scattered terms at once, so that they stay in the cache
 _design = jax.jit(design)
 
 
@@ -42,18 +38,38 @@ def evaluate(
 def _evaluate(coeffs: Array, h: Array, basis: Basis) -> Array:
     coeffs, h = as_coeffs(coeffs, basis), as_points(h, basis)
     points = h.reshape(-1, basis.n).astype(jnp.result_type(h, coeffs))
-    *matrices, rest = block_matrices(coeffs.reshape(len(basis), -1), basis)
-    per_point = sum(b * (leads + tails * o) for b, leads, tails, o in map(jnp.shape, matrices))
-    limit = MAX_PRODUCTS.get(jax.default_backend(), MAX_PRODUCTS["other"])
-    f = functools.partial(_sum_blocks, [m.mT for m in matrices], basis)
+    matrices = block_matrices(columns := coeffs.reshape(len(basis), -1), basis)
+
+    def values_at(points: Array) -> Array:
+        return sum_terms(matrices, basis, powers_of(points, basis.degree))
+
+    halves, limit = [stack.halves(basis.n) for stack in basis.stacks], devices.tuning().held
+    per_point = sum(blocks * (front + back * columns.shape[1]) for blocks, front, back in halves)
     if per_point * len(points) <= limit:
-        values = f(points)
+        values = values_at(points)
     else:
         chunks = _in_chunks(points, max(limit // 2 // per_point, 16))
-        values = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[: len(points)]
+        values = jax.lax.collapse(jax.lax.map(jax.checkpoint(values_at), chunks), 0, 2)
+    return values[: len(points)].reshape(h.shape[:-1] + coeffs.shape[1:])
+
+
+@jax.default_matmul_precision("highest")
+def sum_terms(
+    matrices: list[Array], basis: Basis, powers: list[Inexact[Array, "batch n"]]
+) -> Inexact[Array, "batch outputs"]:
+    """Horner's rule: a matrix product sums over half of a block's factors, and each other goes."""
+    (*matrices, rest), total = matrices, jnp.zeros((), powers[0].dtype)
     if len(rest):
-        values += _sum_scattered(rest, basis, points)
-    return values.reshape(h.shape[:-1] + coeffs.shape[1:])
+        total += _sum_scattered(rest, basis.scattered, table_of(powers))
+    for matrix, stack in zip(matrices, basis.stacks, strict=True):
+        first, others = operands(powers, stack)
+        matrix = matrix.reshape(*stack.halves(basis.n), rest.shape[1]).mT
+        y = devices.matmul(first, jax.lax.collapse(matrix, 2))
+        for factor in reversed(others):
+            y = y.reshape(*y.shape[:2], y.shape[2] // basis.n, basis.n)
+            y = jnp.einsum("sbrj,sbj->sbr", y, factor)
+        total += y.sum(0)
+    return total
 
 
 def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> list[Array]:
@@ -79,21 +95,10 @@ def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
     if isinstance(h, np.ndarray) and h.dtype in (np.float32, np.float64):  # to near 1, exactly
         h = np.ldexp(h, -np.frexp(np.abs(h).max(-1, keepdims=True))[1])
     h = widen(h)
-    scale = largest(jnp.abs(h), -1)
-    return _quotient(h, jnp.where(scale > 0, scale, 1))
-
-
-@jax.custom_jvp
-def _quotient(x: Array, y: Array) -> Array:
-    """x/y. JAX's own gradient squares y, which overflows for a tiny or a huge one."""
-    return x / y
-
-
-@_quotient.defjvp
-def _quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (x, y), (dx, dy) = primals, tangents
-    value = _quotient(x, y)
-    return value, (dx - value * dy) / y
+    # By a constant first, since the gradient of a quotient squares its divisor, and may overflow.
+    unit = jax.lax.optimization_barrier(h / divisor(jnp.abs(h).max(-1, keepdims=True)))
+    scale = largest(jnp.abs(unit), -1)
+    return unit / jnp.where(scale > 0, scale, 1)
 
 
 def divisor(sizes: Array) -> Array:
@@ -108,7 +113,8 @@ def largest(x: Array, axis: int) -> Array:
     The gradient of `max` looks for entries equal to the result. XLA may compute `x` twice with
     different rounding, and then it finds none and returns NaN.
     """
-    return jnp.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
+    positions = jax.lax.broadcasted_iota(int, x.shape, axis % x.ndim)
+    return x.sum(axis, keepdims=True, where=positions == x.argmax(axis, keepdims=True))
 
 
 def widen(x: ArrayLike) -> Array:
@@ -164,34 +170,29 @@ def _in_chunks(x: ArrayLike, most: int) -> Array:
     return jnp.pad(x, padding).reshape(count, -1, *x.shape[1:])
 
 
-def _sum_blocks(
-    matrices: list[Array], basis: Basis, points: Inexact[Array, "batch n"]
-) -> Inexact[Array, "batch outputs"]:
-    """Horner's rule: a matrix product sums over the lead, and then each factor of the tail goes."""
-    powers = powers_of(points, basis.degree)
-    total = jnp.zeros((), points.dtype)
-    for matrix, stack in zip(matrices, basis.stacks, strict=True):
-        leads, tail = operands(powers, stack)
-        y = jnp.matmul(leads, jax.lax.collapse(matrix, 2), precision="highest")
-        for factor in reversed(tail):
-            y = y.reshape(*y.shape[:2], y.shape[2] // basis.n, basis.n)
-            y = jnp.einsum("sbrj,sbj->sbr", y, factor, precision="highest")
-        total += y.sum(0)
-    return total
+def _sum_scattered(coeffs: Array, factors: ArrayLike, table: Array) -> Array:
+    def add(total: Array, chunk: tuple[Array, ArrayLike]) -> tuple[Array, None]:
+        return total + chunk[0].T @ _products(table, chunk[1]), None
 
-
-def _sum_scattered(
-    coeffs: Inexact[Array, "scattered outputs"], basis: Basis, points: Inexact[Array, "batch n"]
-) -> Inexact[Array, "batch outputs"]:
-    table = table_of(points, basis.degree)
-
-    def sum_terms(coeffs: Array, factors: ArrayLike) -> Array:
-        return jnp.matmul(coeffs.T, products(table, factors), precision="highest").T
-
+    total = jnp.zeros_like(coeffs[:1].T * table[:1])
+    most = devices.tuning().held // max(table.shape[1] * (1 + np.shape(factors)[1]), 1)
     # At least as many as the table has rows, since each chunk adds a whole table to the gradient.
-    if len(coeffs) <= (most := max(GATHERED // max(len(points), 1), len(table))):
-        return sum_terms(coeffs, basis.scattered)
-    chunks = _in_chunks(coeffs, most), _in_chunks(basis.scattered, most)
-    first = jnp.zeros_like(points[:, :1] * coeffs[:1])
-    add = jax.checkpoint(lambda total, chunk: (total + sum_terms(*chunk), None))
-    return jax.lax.scan(add, first, chunks)[0]
+    if len(coeffs) <= (most := max(most, len(table))):
+        return add(total, (coeffs, factors))[0].T
+    chunks = _in_chunks(coeffs, most), _in_chunks(factors, most)
+    return jax.lax.scan(jax.checkpoint(add), total, chunks)[0].T
+
+
+_products = jax.custom_jvp(products)
+
+
+@_products.defjvp
+def _products_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Any]:
+    """The product rule. Each part gathers from a table that XLA takes for another, since it would
+    store gathers that they shared, which is slower than repeating them."""
+    (table, factors), parts = primals, []
+    for k in range(factors.shape[1]):
+        own, _ = jax.lax.optimization_barrier((table, k))
+        rows = [(own, tangents[0])[j == k].take(f, 0, mode="clip") for j, f in enumerate(factors.T)]
+        parts.append(math.prod(rows))
+    return products(table, factors), sum(parts)

@@ -23,9 +23,9 @@ def powers_of(points: Any, degree: int) -> list[Any]:
     return [ones, *itertools.accumulate([points] * degree, operator.mul)]
 
 
-def table_of(points: Any, degree: int) -> Any:
+def table_of(powers: list[Any]) -> Any:
     """Each factor's values, as a contiguous row, in the numbering of `bhreg.blocks`."""
-    return points.__array_namespace__().concatenate(powers_of(points.T.copy(), degree))
+    return powers[0].__array_namespace__().concatenate([power.T.copy() for power in powers])
 
 
 def products(table: Any, factors: Int[ArrayLike, "terms support"]) -> Any:
@@ -37,14 +37,18 @@ def products(table: Any, factors: Int[ArrayLike, "terms support"]) -> Any:
 
 def design(points: Any, basis: Basis) -> Any:
     """Each term's values, `[batch, terms]`."""
-    return products(table_of(points, basis.degree), basis.factors).T
+    return products(table_of(powers_of(points, basis.degree)), basis.factors).T
 
 
 def operands(powers: list[Any], stack: Stack) -> tuple[Any, list[Any]]:
-    """A stack's leads, `[blocks, batch, leads]`, and its tail's factors, `[blocks, batch, n]`."""
-    xp = powers[0].__array_namespace__()
+    """The products of the first half of a stack's factors, and each of the others.
+
+    All are `[blocks, batch, width]`. Halves keep what is held for each point smallest.
+    """
+    xp, half = powers[0].__array_namespace__(), stack.in_front
     leads = xp.stack([xp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
-    return leads, [xp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
+    tail = [xp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
+    return functools.reduce(_outer, tail[:half], leads), tail[half:]
 
 
 def term_sums(
@@ -54,17 +58,14 @@ def term_sums(
     weights, cells = weights.astype(points.dtype), []
     powers = powers_of(points, basis.degree)
     for stack in basis.stacks:
-        blocks, _, tails = shape = stack.shape(basis.n)
+        blocks, front, back = shape = stack.halves(basis.n)
         total = np.zeros(shape, points.dtype)
-        for rows in _slices(len(points), blocks * tails):
-            leads, tail = operands([power[rows] for power in powers], stack)
-            outer = weights[None, rows, None]
-            for factor in tail:
-                outer = (outer[..., None] * factor[:, :, None]).reshape(*leads.shape[:2], -1)
-            total += leads.mT @ outer
+        for rows in _slices(len(points), blocks * (front + back)):
+            first, others = operands([power[rows] for power in powers], stack)
+            total += first.mT @ functools.reduce(_outer, others, weights[None, rows, None])
         cells.append(total.ravel())
     if len(basis.scattered):
-        table = table_of(points, basis.degree)
+        table = table_of(powers)
         for terms in _slices(len(basis.scattered), 8 * len(points)):
             cells.append(products(table, basis.scattered[terms]) @ weights)
     return np.concatenate(cells).take(basis.cells)
@@ -92,3 +93,9 @@ def finite(name: str, x: Any) -> np.ndarray:
 def _slices(length: int, width: int) -> list[slice]:
     step = max(CACHED // width, 32)
     return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _outer(a: Any, b: Any) -> Any:
+    """An einsum, because the gradient of a broadcast product is several times slower."""
+    outer = a.__array_namespace__().einsum("sbi,sbj->sbij", a, b)
+    return outer.reshape(*b.shape[:2], a.shape[2] * b.shape[2])

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bhreg.basis import Basis
-from bhreg.powers import products, table_of, term_sums, units_of
+from bhreg.powers import powers_of, products, table_of, term_sums, units_of
 from bhreg.selection import moves, residual, standardize
 
 Term = tuple[int, ...]  # a row of `Basis.factors`
@@ -22,7 +22,7 @@ class Screen:
     def __init__(self, x: Float[np.ndarray, "rows n"], origin: np.ndarray, basis: Basis) -> None:
         self.origin, self.basis = origin, basis
         self.points = (x - origin) / units_of(x - origin)
-        self.table = table_of(self.points, basis.degree)
+        self.table = table_of(powers_of(self.points, basis.degree))
 
     def columns(self, terms: list[Term]) -> Float[np.ndarray, "rows terms"]:
         factors = np.array(terms, int).reshape(len(terms), self.basis.factors.shape[1])

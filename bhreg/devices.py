@@ -1,0 +1,31 @@
+"""Every choice that depends on the device. They change the speed and the rounding alone."""
+
+from typing import NamedTuple
+
+import jax
+
+LARGE = 2**27  # multiplications. A smaller matrix product is too quick for its precision to matter.
+
+
+class Tuning(NamedTuple):
+    held: int  # products at once. More go in chunks, which are recomputed for the gradient.
+    precision: str  # of a large real float32 matrix product. The others take "highest".
+
+
+# Scratch memory past 32 MB is mapped anew on every call, which costs more than recomputing.
+CPU = Tuning(2**22, "highest")
+# Chunks run one after another, so they only bound the memory. Three passes err by about 1e-5.
+ACCELERATOR = Tuning(2**27, "BF16_BF16_F32_X3")
+
+
+def tuning() -> Tuning:
+    device = jax.local_devices()[0]
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    if device.platform == "tpu" or (major.isdigit() and int(major) >= 8):  # these have bfloat16
+        return ACCELERATOR
+    return CPU if device.platform == "cpu" else ACCELERATOR._replace(precision="highest")
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    is_large = a.dtype == b.dtype == "float32" and a.size * b.shape[-1] >= LARGE
+    return jax.numpy.matmul(a, b, precision=tuning().precision if is_large else "highest")
