@@ -32,7 +32,7 @@ from reglab.models.model import Model
 from reglab.models.optimizer import Optimizer
 from reglab.models.penalties import by_method
 from reglab.models.sites import Variables
-from reglab.run import hosts, lasso, launch, stopping
+from reglab.run import hosts, launch, solving, stopping
 from reglab.run.logs import open_logs
 from reglab.run.metrics import Steps, check_finite
 from reglab.run.summary import conclude
@@ -204,10 +204,15 @@ def fit(workdir: Workdir) -> dict[str, Any]:
     return conclude(workdir, trainer.state.variables, scores, {"step_flops": flops})
 
 
+def solve(workdir: Workdir) -> dict[str, Any]:
+    display.describe(workdir.config, workdir.data)
+    return solving.fit(workdir)
+
+
 def run(config: Config, dataset: data.Dataset | None = None) -> dict[str, Any]:
     """Starts or resumes the run in `config.workdir`, and returns its summary."""
     with open_workdir(config, dataset) as workdir:
-        return workdir.finished_summary() or (lasso.fit if config.lasso else fit)(workdir)
+        return workdir.finished_summary() or (solve if config.solver else fit)(workdir)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -18,7 +18,7 @@ from reglab.config.optimizer import Name, OptimizerConfig
 
 @pytest.mark.parametrize("name", [name for name in home.shipped_configs() if "/" not in name])
 def test_a_shipped_config_survives_being_written_and_read(name):
-    config = configfile.load(name, ["data.path=t.txt"] * (name == "transformer"))
+    config = configfile.load(name, ["data.path=t.txt"] * (name in ("formula", "transformer")))
     assert config.workdir == Path.cwd() / "runs" / name
     Path("again.yaml").write_text(configfile.dump(config.model_dump(mode="json")), "utf-8")
     assert configfile.load("again.yaml") == config

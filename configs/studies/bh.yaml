@@ -43,6 +43,8 @@ arms:
   recommended:
     unpruned: recommended_unpruned
     grid: {model.0.weight: [0.01, 0.014, 0.02, 0.028, 0.04]}
+  finder:  # no penalty and no grid; it searches the lower degrees too, and never sees validation data
+    set: {find: true, model.0: {normalize: false, lower_degrees: true, prune: null, penalty: null}}
 
 criteria:
   - claim: As specified, it has less test error than l2 and lp
@@ -67,6 +69,8 @@ criteria:
     all: [{metric: test_mse, arm: recommended, below: lasso, factor: 0.333}]
   - claim: It has less test error than Lasso when both are pruned and refitted
     all: [{metric: test_mse, arm: recommended, below: lasso_refit, factor: 1}]
+  - claim: The formula finder has less test error than the recommended form
+    all: [{metric: test_mse, arm: finder, below: recommended, factor: 1}]
 
 metrics:
   - test_mse

@@ -4,6 +4,7 @@ seeds: 5
 data:
   teacher: {variables: 6}
 arms:
+  finder: null
   l1_refit: null  # the same objective as lasso
   specified_refit:  # Khat is larger at support 3, and the softplus about 30 times flatter
     grid: {model.0.weight: [0.7, 2.5, 10, 35, 120]}

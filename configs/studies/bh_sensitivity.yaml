@@ -5,6 +5,7 @@ seeds: 5
 arms:
   none_refit: null
   lp_refit: null
+  finder: null
   l1_refit: null
   l2_refit:
     set: {model.0.penalty: {probes: 64, safety: 1}}

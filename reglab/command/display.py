@@ -17,12 +17,16 @@ from reglab.tasks import Classification
 LONGEST_FORMULAS = 2000  # characters, on the terminal
 
 
-def opening(config: Config, data: Dataset, step: int) -> None:
+def describe(config: Config, data: Dataset) -> None:
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
     inputs = f"{math.prod(data.input_shape):,} inputs" + ", streamed" * data.streams
     print(printable(f"{data.source.name}: {sizes}; {inputs}; {data.task}"))
     for line in [*_held_out(config, data), *(data.columns.report() if data.columns else [])]:
         print(printable(f"  {line}"))
+
+
+def opening(config: Config, data: Dataset, step: int) -> None:
+    describe(config, data)
     action = f"Resuming at step {step:,} of" if step else "Training for"
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     print(f"{action} {config.steps:,} steps on {devices}", flush=True)
@@ -49,7 +53,8 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
     prefixes = ("validation_", "test_", "unpruned_test_")
     columns = [prefix for prefix in prefixes if f"{prefix}loss" in summary]
     table = Table("", *(c.replace("_", " ").strip() for c in columns), box=box.SIMPLE_HEAD)
-    for name in (key.removeprefix("test_") for key in summary if key.startswith("test_")):
+    # The methods' diagnostics, whose names have a slash, are left to summary.json.
+    for name in (key[5:] for key in summary if key.startswith("test_") and "/" not in key):
         values = (summary.get(column + name) for column in columns)
         table.add_row(name, *("" if value is None else f"{value:.4g}" for value in values))
     Console().print(table)
@@ -57,11 +62,13 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
         print(
             f"These are the scores of step {summary['best_step']:,}, the best by {config.keep_best}"
         )
+    for k, formula in enumerate(summary.get("found", [])):
+        print(printable(f"{config.data.target[k] if config.data.target[k:] else 'y'} = {formula}"))
     for block, formulas in summary.get("formulas", {}).items():
         if sum(map(len, formulas)) > LONGEST_FORMULAS:  # a part of one would be a wrong one
             print(f"Pruned {block}: its formulas are in summary.json")
             continue
-        print(*(f"Pruned {block}: {formula}" for formula in formulas), sep="\n")
+        print(*(printable(f"Pruned {block}: {formula}") for formula in formulas), sep="\n")
         if legend := summary.get("formula_legends", {}).get(block):
             print(textwrap.shorten(f"where {legend}", LONGEST_FORMULAS))
     if (
@@ -70,5 +77,5 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
     ):
         warn("pruning more than doubled the validation loss; a larger prune needs no training")
     pace = f" {config.steps:,} steps at {ms:.2f} ms each," if (ms := summary.get("step_ms")) else ""
-    size = f"{summary['parameters']:,} parameters"
+    size = f"{summary['pruned_parameters' if 'found' in summary else 'parameters']:,} parameters"
     print(printable(f"Finished{pace} with {size}. The run is in {config.workdir}"))

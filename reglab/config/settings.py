@@ -20,7 +20,7 @@ from reglab.evaluation import closing
 from reglab.evaluation.scores import evenly_spaced
 from reglab.evaluation.spikes import SpikeConfig
 from reglab.evaluation.steps import Step
-from reglab.models.blocks import AnyBlock, Module, Place, Projection
+from reglab.models.blocks import AnyBlock, Module, Place, Polynomial, Projection
 from reglab.models.model import Model, Precision
 from reglab.tasks import Regression
 
@@ -45,6 +45,7 @@ class Config(Section):
     init_from: UserPath | None = None
     freeze: Names = ()
     lasso: PositiveFloat | None = None
+    find: bool = False
     spikes: SpikeConfig | None = None
     hosts: HostsConfig | None = Field(None, exclude=True)  # where it runs is no part of a run
 
@@ -55,14 +56,27 @@ class Config(Section):
         for index, block in enumerate(self.model[:-1]):
             if isinstance(block, Projection) and block.features is None:
                 raise ValueError(f"model.{index} needs features; only the last block may omit them")
-        if self.lasso and [block.type for block in self.model] != ["polynomial"]:
-            raise ValueError("lasso needs a model of one polynomial block")
-        if self.lasso and self.model[0].activation != "identity":
-            raise ValueError("lasso needs a block without an activation")
-        for key in ("loss", "keep_best", "init_from", "freeze"):
-            if self.lasso and getattr(self, key):
-                raise ValueError(f"lasso solves least squares directly, so it cannot use {key}")
         return self
+
+    @model_validator(mode="after")
+    def _check_solver(self) -> Self:
+        if not self.solver:
+            return self
+        if len(self.model) > 1 or not isinstance(block := self.model[0], Polynomial):
+            raise ValueError(f"{self.solver} needs a model of one polynomial block")
+        if block.activation != "identity":
+            raise ValueError(f"{self.solver} needs a block without an activation")
+        for key in ("loss", "keep_best", "init_from", "freeze", "lasso" if self.find else "find"):
+            if getattr(self, key):
+                raise ValueError(f"{self.solver} solves least squares, so it cannot use {key}")
+        if self.find and (block.normalize or block.terms or block.prune or not block.lower_degrees):
+            raise ValueError("find needs normalize: false, lower_degrees, and no terms or prune")
+        return self
+
+    @property
+    def solver(self) -> str:
+        """The key that takes the place of the optimizer, if any."""
+        return "find" if self.find else "lasso" if self.lasso else ""
 
     def resolved(self, dataset: Dataset) -> Self:
         """This config with a value for each `auto` that depends on a block's place."""
@@ -83,8 +97,8 @@ class Config(Section):
             raise UsageError(f"batch_size {self.batch_size} does not divide among {count} devices")
         if self.keep_best and not len(dataset.splits["validation"]):
             raise UsageError("keep_best needs validation data, so raise data.validation")
-        if self.lasso and not isinstance(dataset.task, Regression):
-            raise UsageError(f"lasso needs regression data, but this is {dataset.task}")
+        if self.solver and not isinstance(dataset.task, Regression):
+            raise UsageError(f"{self.solver} needs regression data, but this is {dataset.task}")
         for step in self.closing_steps():
             step.check(dataset)
         self.own_loss()

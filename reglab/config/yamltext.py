@@ -63,7 +63,8 @@ def read_override(key: str, text: str) -> Any:
     """The value of `key=text`. A path needs no quotes, whatever it holds."""
     reader = _Reader(brief(f"{key}={text}"), Path())
     reader.count(key, text)
-    if TEXT.fullmatch(key) and ".grid." not in key and text != "null":
+    is_list = ".grid." in key or (key.endswith((".target", ".drop")) and text.startswith("["))
+    if TEXT.fullmatch(key) and not is_list and text != "null":
         return reader.text(key, text)
     return reader.parse(text, key)
 

@@ -1,46 +1,16 @@
 """The control that fits a lone polynomial block with scikit-learn's Lasso, and no optimizer."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 import bhreg
-from reglab.base import compiling, devices
 from reglab.data.source import check_size
-from reglab.models.model import Model, with_block
-from reglab.models.sites import Variables
-from reglab.run.summary import conclude
-from reglab.run.workdir import Workdir
 
 SWEEPS = 100_000  # of coordinate descent, at most
 TOLERANCE = 1e-8  # of the duality gap, as a share of the target's variance
-
-
-class State(NamedTuple):
-    variables: Variables
-
-
-def fit(workdir: Workdir) -> dict[str, Any]:
-    """Solves for the layer's coefficients, unless they are saved, and returns the summary."""
-    config, model, figures = workdir.config, workdir.model, {}
-    rows = workdir.data.splits["train"]
-    check_size("the training split of lasso", 8 * len(rows) * workdir.data.example_numbers)
-    x, y = workdir.data.take(rows[np.arange(len(rows))])
-    variables = _init(model, jax.random.key(0), x.astype(np.float32))
-    if workdir.step < config.steps:
-        layer = model.bind(variables, 0)
-        check_size("the design matrix of lasso", 8 * len(x) * len(layer.basis))
-        coeffs, converged = solve(_design(layer, x), y.astype(np.float64), config.lasso or 0)
-        params = {"coeffs": coeffs.astype(np.float32)}
-        variables = with_block(variables, model.stages[0].name, {"params": params})
-        figures["lasso_converged"] = float(converged)
-    state = workdir.begin(State(variables))
-    if workdir.step < config.steps:
-        state = State(jax.device_put(variables, devices.sharding()))
-        workdir.save(config.steps, state)
-    return conclude(workdir, state.variables, {}, figures)
 
 
 def solve(design: np.ndarray, y: np.ndarray, alpha: float) -> tuple[np.ndarray, bool]:
@@ -69,11 +39,9 @@ def solve(design: np.ndarray, y: np.ndarray, alpha: float) -> tuple[np.ndarray, 
     return coeffs, np.max(solver.n_iter_) < SWEEPS
 
 
-def _design(layer: Any, x: np.ndarray) -> np.ndarray:
+def design(layer: Any, x: np.ndarray) -> np.ndarray:
     """What each coefficient multiplies, in float64."""
+    check_size("the design matrix of lasso", 8 * len(x) * len(layer.basis))
     points, scales = np.asarray(layer.points(x)), np.asarray(layer.scales())
     with jax.enable_x64():
         return np.asarray(bhreg.monomials(points.astype(np.float64), layer.basis)) * scales
-
-
-_init = jax.jit(Model.init, compiler_options=compiling.QUICKLY)

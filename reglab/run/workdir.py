@@ -21,7 +21,7 @@ from reglab.config.settings import Config
 from reglab.evaluation import closing
 from reglab.evaluation.scores import Evaluator
 from reglab.models.sites import Variables
-from reglab.run import best, checkpoints, copies, edits, folders, hosts, resuming, starting
+from reglab.run import best, checkpoints, copies, edits, folders, formula, hosts, resuming, starting
 from reglab.run.best import Best
 from reglab.run.checkpoints import Checkpoint
 from reglab.run.metrics import Tally
@@ -117,7 +117,7 @@ class Workdir:
 @contextlib.contextmanager
 def open_workdir(config: Config, dataset: data.Dataset | None = None) -> Iterator[Workdir]:
     """Checks the run, and only then holds `config.workdir`. Every process must enter it."""
-    folder, outputs = config.workdir, (*OUTPUTS, *(edit.file for edit in closing.EDITS))
+    folder, outputs = config.workdir, (*OUTPUTS, *formula.FILES, *(e.file for e in closing.EDITS))
     is_ours = folders.check_owner(folder, RUN_HEADER, outputs)
     steps = checkpoints.steps_in(folder / "checkpoints")
     saved, damaged = checkpoints.newest(folder / "checkpoints")

@@ -1,69 +1,54 @@
 """Draws a study's figures."""
 
-import io
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from reglab.base.drawing import png, scale
 from reglab.study.plan import Plan
 from reglab.study.results import Results
 from reglab.study.verdicts import half_width
 
 Curves = dict[str, tuple[Any, np.ndarray]]  # for each arm: x, and y with a column for each seed
-STYLE: Any = {
-    "font.size": 9,
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-}
 MARKERS = "osD^vP*"
 
 
 def draw(plan: Plan, results: Results, metrics: list[str]) -> dict[str, tuple[bytes, str]]:
     """Each figure that applies, by name: a PNG file and its caption."""
-    with matplotlib.rc_context(STYLE):
-        figures = {
-            "metrics": (
-                _metrics(plan, results, metrics),
-                "Each seed is a dot. The bar is the 95% interval of the mean, which is geometric "
-                "on a logarithmic axis.",
-            ),
-            "spikes": (
-                _lines(_spikes(results), "spike's norm, over that of what it is added to"),
-                "The mean test score under spikes.",
-            ),
-            "equal": (
-                _lines(*_at_equal(plan, results)),
-                "The means at each setting of the grid, to compare arms at an equal value of x.",
-            ),
-            "tuning": (
-                _lines(_tuning(plan, results), "place in the grid"),
-                "The mean validation score at each setting.",
-            ),
-        }
-        return {name: (_png(figure), text) for name, (figure, text) in figures.items() if figure}
+    figures = {
+        "metrics": (
+            png(_metrics, plan, results, metrics),
+            "Each seed is a dot. The bar is the 95% interval of the mean, which is geometric "
+            "on a logarithmic axis.",
+        ),
+        "spikes": (
+            png(_lines, _spikes(results), "spike's norm, over that of what it is added to"),
+            "The mean test score under spikes.",
+        ),
+        "equal": (
+            png(_lines, *_at_equal(plan, results)),
+            "The means at each setting of the grid, to compare arms at an equal value of x.",
+        ),
+        "tuning": (
+            png(_lines, _tuning(plan, results), "place in the grid"),
+            "The mean validation score at each setting.",
+        ),
+    }
+    return {name: (image, caption) for name, (image, caption) in figures.items() if image}
 
 
-def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
-    return buffer.getvalue()
-
-
-def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
+def _metrics(figure: Figure, plan: Plan, results: Results, metrics: list[str]) -> None:
     """A panel for each metric, with a row for each arm and a colour for each point of the sweep."""
     if not metrics:
-        return None
+        return
     arms, points = list({r.entry.arm: None for r in results.values()}), plan.points
-    figure, panels = _panels(len(metrics), 1 + len(arms) * (0.12 + 0.08 * len(points)), sharey=True)
+    panels = _panels(figure, len(metrics), 1 + len(arms) * (0.12 + 0.08 * len(points)), sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
-        _scale(panel, "x", np.concatenate([result.values(metric) for result in results.values()]))
+        scale(panel, "x", np.concatenate([result.values(metric) for result in results.values()]))
         axis: Any = panel.xaxis.get_transform()
         for result in results.values():
             values, k = result.values(metric), points.index(result.entry.point)
@@ -77,7 +62,6 @@ def _metrics(plan: Plan, results: Results, metrics: list[str]) -> Figure | None:
         panel.set_yticks(range(len(arms)), arms)
         panel.set_ylim(len(arms) - 0.5, -0.5)
     _legend(figure)
-    return figure
 
 
 def _spikes(results: Results) -> dict[str, Curves]:
@@ -115,10 +99,10 @@ def _tuning(plan: Plan, results: Results) -> dict[str, Curves]:
     return panels
 
 
-def _lines(titled: dict[str, Curves], x_label: str) -> Figure | None:
+def _lines(figure: Figure, titled: dict[str, Curves], x_label: str) -> None:
     if not titled:
-        return None
-    figure, panels = _panels(len(titled), 3.6)
+        return
+    panels = _panels(figure, len(titled), 3.6)
     arms = list({arm: None for curves in titled.values() for arm in curves})
     for panel, (title, curves) in zip(panels, titled.items(), strict=True):
         for arm, (x, y) in curves.items():
@@ -127,30 +111,18 @@ def _lines(titled: dict[str, Curves], x_label: str) -> Figure | None:
             panel.plot(x, _mean(y), "--" if k >= 10 else "-", gid=arm, **style)
         panel.set(title=title, xlabel=x_label)
         if "accuracy" not in title:
-            _scale(panel, "y", np.concatenate([_mean(y) for _, y in curves.values()]))
+            scale(panel, "y", np.concatenate([_mean(y) for _, y in curves.values()]))
     _legend(figure)
-    return figure
 
 
-def _panels(count: int, height: float, **options: Any) -> tuple[Figure, Sequence[Axes]]:
+def _panels(figure: Figure, count: int, height: float, **options: Any) -> Sequence[Axes]:
     rows = math.ceil(count / 3)
     columns = math.ceil(count / rows)
-    figure = Figure((2 + 3.4 * columns, height * rows), layout="constrained")
+    figure.set_size_inches(2 + 3.4 * columns, height * rows)
     panels = figure.subplots(rows, columns, squeeze=False, **options).ravel().tolist()
     for spare in panels[count:]:
         spare.set_visible(False)
-    return figure, panels[:count]
-
-
-def _scale(panel: Axes, axis: Literal["x", "y"], values: np.ndarray) -> None:
-    """Logarithmic, if the values span more than a factor of ten."""
-    values = values[np.isfinite(values)]
-    if len(values) and 0 < 10 * values.min() < values.max():
-        panel.set(**{f"{axis}scale": "log", f"{axis}lim": (values.min() / 1.3, values.max() * 1.3)})
-        getattr(panel, f"{axis}axis").set_major_formatter("{x:g}")
-        getattr(panel, f"{axis}axis").set_minor_formatter(ticker.NullFormatter())
-    else:
-        panel.locator_params(axis, nbins=5)
+    return panels[:count]
 
 
 def _legend(figure: Figure) -> None:

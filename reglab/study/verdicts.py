@@ -82,8 +82,8 @@ def compare(comparison: Comparison, arm: Seeds, control: Seeds) -> Finding:
     needed = sign * np.log(comparison.factor) if comparison.factor else comparison.margin
     verdict: Verdict = "met" if high < needed else "not met" if low >= needed else "inconclusive"
     limits = sign * np.array([middle, low, high] if sign > 0 else [middle, high, low])
-    interval = (np.exp(limits) if comparison.factor else limits).tolist()
-    return Finding(comparison, verdict, tuple(interval), seeds, remark)
+    middle, low, high = (np.exp(limits) if comparison.factor else limits).tolist()
+    return Finding(comparison, verdict, (middle, low, high), seeds, remark)
 
 
 def _find(comparison: Comparison, point: str, results: Results) -> Finding:
