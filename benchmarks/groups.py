@@ -19,6 +19,8 @@ GROUPS = {
     "frames": rotations.framed_layers,
     "features": random_features.features,
     "energy": random_features.energies,
+    "penalties": trainer.penalties,
+    "streaming": trainer.streaming,
     "trainer": trainer.steps,
 }
 HEADING = ["Work", "ms", "Against", "Of the rate", "Compile, s", "Peak, MB"]

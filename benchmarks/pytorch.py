@@ -94,26 +94,29 @@ def mlp_steps(
     """A step of fused AdamW on each batch, starting from `params`. It returns the first losses."""
     first, last = (torch.nn.Linear(*p["kernel"].shape).to(DEVICE) for p in params)
     model = torch.nn.Sequential(first, torch.nn.ReLU(), last)
-    _assign(model.parameters(), [_tensor(x) for p in params for x in (p["kernel"].T, p["bias"])])
     groups = [
         {"params": [first.weight, last.weight], "weight_decay": decay},
         {"params": [first.bias, last.bias], "weight_decay": 0.0},
     ]
-    optimizer = torch.optim.AdamW(groups, fused=True)
+    rate = torch.tensor(0.0, device=DEVICE)
+    optimizer = torch.optim.AdamW(groups, rate, fused=True, capturable=DEVICE == "cuda")
     resident = [(_tensor(x), _tensor(y).long()) for x, y in batches]
 
-    def call() -> Any:
+    def work() -> Any:
         losses = []
-        for (x, y), rate in zip(resident, rates, strict=True):
-            for group in optimizer.param_groups:
-                group["lr"] = rate
+        for (x, y), value in zip(resident, rates, strict=True):
+            rate.fill_(value)
             optimizer.zero_grad()
             (loss := torch.nn.functional.cross_entropy(model(x), y)).backward()
             optimizer.step()
             losses.append(loss.detach())
-        return _ready([torch.stack(losses)])
+        return [torch.stack(losses)]
 
-    return Contender(call, repeats=len(batches))
+    replay = graphed(work)
+    _assign(model.parameters(), [_tensor(x) for p in params for x in (p["kernel"].T, p["bias"])])
+    for tensor in jax.tree.leaves(list(optimizer.state.values())):
+        tensor.zero_()
+    return Contender(lambda: _ready(replay()), repeats=len(batches))
 
 
 def _tensor(x: Any) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """The cases of train.py, on random images of MNIST's shape."""
 
 import importlib.util
+import itertools
 import multiprocessing
 import tempfile
 import time
@@ -15,7 +16,7 @@ import numpy as np
 import optax
 
 import train
-from benchmarks.timing import Case, Contender
+from benchmarks.timing import ON_CPU, Case, Contender
 from reglab import data
 from reglab.base import devices
 from reglab.config import configfile
@@ -28,26 +29,45 @@ _cnn_loop: Contender
 
 
 def steps() -> Iterator[Case]:
-    with tempfile.TemporaryDirectory() as folder:
-        rng, path = np.random.default_rng(0), Path(folder, "images.npz")
-        x, y = rng.integers(0, 256, (60_000, 28, 28), np.uint8), rng.integers(0, 10, 60_000)
-        np.savez(path, x_train=x, y_train=y, x_test=x[:10], y_test=y[:10])
-        dataset = data.load(data.DataConfig(path=path), 0)
-    for batch, width in [(128, 256), (32, 64), (1024, 1024)]:
+    dataset = _images()
+    for batch, width in (
+        [(128, 256), (32, 64), (1024, 1024)] if ON_CPU else [(128, 256), (8192, 8192)]
+    ):
         yield _mlp(dataset, batch, width)
-    for name, index in {"bh": 2, "frames": 2, "poisson": 1}.items():
-        plain = {"no penalty": _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))}
-        for preset in ("default", "specified"):
-            ours = _steps(_trainer(dataset, name, f"model.{index}.penalty={preset}"))
-            yield Case(f"a step of `{name}`, {preset} penalty", ours, parts=plain)
-    bare = _trainer(dataset, "combined", *(f"model.{index}.penalty=null" for index in (2, 3, 5)))
-    ours = _steps(_trainer(dataset, "combined"))
-    yield Case("a step of `combined`", ours, parts={"no penalty": _steps(bare)})
     yield from _cnn(dataset)  # last, since it changes how this process allocates
 
 
+def penalties() -> Iterator[Case]:
+    dataset = _images()
+    for name, index in {"bh": 2, "frames": 2, "poisson": 1}.items():
+        plain = {"no penalty": _steps(_trainer(dataset, name, f"model.{index}.penalty=null"))}
+        for preset in ("default", "specified") if ON_CPU else ("default",):
+            ours = _steps(_trainer(dataset, name, f"model.{index}.penalty={preset}"))
+            yield Case(f"a step of `{name}`, {preset} penalty", ours, parts=plain)
+    if ON_CPU:
+        bare = _trainer(dataset, "combined", *(f"model.{k}.penalty=null" for k in (2, 3, 5)))
+        ours = _steps(_trainer(dataset, "combined"))
+        yield Case("a step of `combined`", ours, parts={"no penalty": _steps(bare)})
+
+
+def streaming() -> Iterator[Case]:
+    """From a memory-mapped .npy file."""
+    for name, count in {"mlp": STEPS, "cnn": 10 if ON_CPU else STEPS}.items():
+        streamed, resident = (_steps(_trainer(_images(s), name), count) for s in (True, False))
+        yield Case(f"a streamed step of `{name}`", streamed, parts={"a resident one": resident})
+
+
+def _images(stream: bool = False) -> data.Dataset:
+    with tempfile.TemporaryDirectory() as folder:
+        rng = np.random.default_rng(0)
+        x, y = rng.integers(0, 256, (60_000, 28, 28), np.uint8), rng.integers(0, 10, 60_000)
+        np.save(Path(folder, "x"), x)
+        np.save(Path(folder, "y"), y)
+        return data.load(data.DataConfig(path=Path(folder), test=10, stream=stream, sample=8192), 0)
+
+
 def _trainer(dataset: data.Dataset, name: str, *overrides: str) -> tuple[train.Trainer, float]:
-    config, began = configfile.load(name, ["precision=float32", *overrides]), time.perf_counter()
+    config, began = configfile.load(name, ["steps=1e6", *overrides]), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         workdir = Workdir(config.model_copy(update={"workdir": Path(folder)}), dataset, None)
         return train.Trainer(workdir), time.perf_counter() - began
@@ -57,11 +77,16 @@ def _steps(timed: tuple[train.Trainer, float], count: int = 50) -> Contender:
     trainer, seconds = timed
     memory = trainer.lowered.compile().memory_analysis()
     peak = memory.argument_size_in_bytes + memory.temp_size_in_bytes if memory else None
-    return Contender(lambda: [trainer.advance(0, count)["loss"]], seconds, peak, count)
+    starts = itertools.count(0, count)
+
+    def call() -> list[Any]:
+        return [trainer.advance(start := next(starts), start + count)["loss"]]
+
+    return Contender(call, seconds, peak, count)
 
 
 def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
-    count = STEPS if batch < 1024 else 5
+    count = STEPS if batch < 1024 else 5 if ON_CPU else 20
     timed = _trainer(dataset, "mlp", f"batch_size={batch}", f"model.0.features={width}")
     settings = timed[0].config.optimizer.planned(timed[0].config.steps)
     params = list(jax.device_get(timed[0].state.variables["params"]).values())
@@ -71,7 +96,7 @@ def _mlp(dataset: data.Dataset, batch: int, width: int) -> Case:
         from benchmarks import pytorch
 
         rates = settings.learning_rate(np.arange(count)).tolist()
-        peers["PyTorch with fused Adam"] = pytorch.mlp_steps(
+        peers["PyTorch with fused Adam" + " in a CUDA graph" * (not ON_CPU)] = pytorch.mlp_steps(
             params, batches, rates, settings.weight_decay or 0
         )
     flops = batch * width * (4 * 784 + 6 * 10)
@@ -102,7 +127,6 @@ def _start_cnn(variables: Any, batches: list[Any], optimizer: Optimizer) -> None
         return nn.Dense(10).apply({"params": params["model.1"]}, hidden), changed["batch_stats"]
 
     global _cnn_loop
-    jax.config.update("jax_default_matmul_precision", "highest")
     stats = variables["batch_stats"]["model.0"]
     _cnn_loop = _flax_steps(forward, variables["params"], stats, batches, optimizer.build())
 

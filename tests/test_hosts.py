@@ -1,5 +1,6 @@
 """Several devices, several processes on loopback, and other platforms."""
 
+import functools
 import itertools
 import os
 import shutil
@@ -30,6 +31,7 @@ from runs import (
 import train
 from reglab import data
 from reglab.config.hosts import HostsConfig
+from reglab.inference import load_run
 from reglab.run import launch
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -112,6 +114,23 @@ def test_a_single_process_holds_no_socket_and_stops_on_sigterm():
     # An asyncio loop, which Orbax runs during a save, wakes itself through a Unix socket pair.
     local = Path("/proc/net/unix").read_text()
     assert not [name for name in files if name.startswith("socket:") and name[8:-1] not in local]
+
+
+@pytest.mark.parametrize(
+    "penalties", [DEFAULT, pytest.param(SPECIFIED, marks=pytest.mark.thorough)]
+)
+def test_bfloat16_keeps_activations_narrow_and_the_state_wide(penalties):
+    narrow = run("precision=bfloat16", *penalties)
+    wide = run("precision=float32", *penalties, "workdir=wide")
+    assert narrow["test_loss"] == pytest.approx(wide["test_loss"], 0.05)
+    assert narrow["params_sha256"] != wide["params_sha256"]
+    subject, workdir = trainer("precision=bfloat16", *penalties)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(subject.state)} <= {"float32", "int32"}
+    x, y = workdir.data.source.x_test, workdir.data.source.y_test
+    for index in (1, 2, 3, 4):
+        arriving = functools.partial(workdir.model.inputs_of, index=index)
+        assert jax.eval_shape(arriving, subject.state.variables, x).dtype == "bfloat16"
+    assert load_run("run").evaluate(x, y)["loss"] == pytest.approx(narrow["test_loss"], 0.02)
 
 
 def test_the_mixed_step_lowers_for_accelerators_and_keeps_exact_products_exact():

@@ -69,8 +69,10 @@ class Config(Section):
         for key in ("loss", "keep_best", "init_from", "freeze", "lasso" if self.find else "find"):
             if getattr(self, key):
                 raise ValueError(f"{self.solver} solves least squares, so it cannot use {key}")
-        if self.find and (block.normalize or block.terms or block.prune or not block.lower_degrees):
-            raise ValueError("find needs normalize: false, lower_degrees, and no terms or prune")
+        if self.find and (block.normalize or block.terms or not block.lower_degrees):
+            raise ValueError("find needs normalize: false, lower_degrees: true and terms: null")
+        if self.find and any(key.startswith("model.") for key in self.closing_settings()):
+            raise ValueError("find chooses its own terms, so nothing may edit them afterwards")
         return self
 
     @property
