@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.integrate import solve_ivp
 from sklearn import datasets, linear_model, model_selection
+from threadpoolctl import threadpool_limits
 
 import bhreg
 from bhreg.powers import design, products
 
-FIRST_SEED = 1000  # the finder and the peers were tuned on seeds below 100
+FIRST_SEED = 2000  # the finder and the peers were tuned on seeds below 100
 MOST_BYTES, MOST_SECONDS = 8e9, 20  # for a timed fit
 TIMED = (25, 500, False), (25, 500, True), (54, 300, False), (54, 2000, False)
 OURS, LEGENDRE, PLAIN = "find", "OMP-CV, Legendre", "STLSQ, defaults"
@@ -221,6 +222,7 @@ def in_fresh_process(method: str, task: Task) -> str:
 
 def first_call(method: str, task: Task) -> str:
     resource.setrlimit(resource.RLIMIT_DATA, (int(MOST_BYTES + 1e6 * megabytes("VmData")),) * 2)
+    threadpool_limits(1)  # for every method: threads that wait for a busy core swamp the times
     before, result = megabytes("VmRSS"), score(method, task)
     return f"{result.seconds:.2f}; {result.error:.1e}; {megabytes('VmHWM') - before:,.0f}"
 

@@ -1,6 +1,8 @@
 """The cases of `bhreg`. A size is written (n, m, M)."""
 
 import functools
+import importlib.util
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,14 +12,26 @@ import numpy as np
 from jaxtyping import Array
 
 import bhreg
-from benchmarks.timing import Case, compiled, normal, with_gradient
+from benchmarks.timing import ON_CPU, Case, compiled, normal, with_gradient
 
 CHUNK = 512
-NAIVE_LIMIT = 2**26  # factors held at once
+NAIVE_LIMIT = 2**26 if ON_CPU else 2**30  # factors held at once
+LAYERS = [((16, 8, 2), 128), ((48, 5, 2), 128)] if ON_CPU else [((48, 5, 2), 16_384)]
+FULL = [((32, 8, 3), 2048)]
+if ON_CPU:
+    FULL = [((8, 4, 2), 32), ((64, 8, 2), 256), ((32, 8, 3), 128), ((64, 8, 2), 1024)]
+    FULL += [((32, 8, 3), 1024), ((200, 6, 2), 512), ((12, 10, 4), 256)]
 
 
 def naive(coeffs: Array, h: Array, indices: Array, powers: Array) -> Array:
     return jax.vmap(lambda point: jnp.prod(point[indices] ** powers, 1) @ coeffs)(h)
+
+
+def gathered(coeffs: Any, h: Any, indices: Any, powers: Any, degree: int, xp: Any = jnp) -> Any:
+    """Gathers every term's factors from a table of powers, in JAX or in PyTorch."""
+    table = xp.concatenate([h.T**power for power in range(degree + 1)])
+    factors = [table[rows] for rows in (powers * h.shape[1] + indices).T]
+    return functools.reduce(operator.mul, factors).T @ coeffs
 
 
 def chunked(coeffs: Array, h: Array, indices: Array, powers: Array, degree: int) -> Array:
@@ -44,29 +58,21 @@ def pseudocode(coeffs: Array, angles: Array, *terms: Array, degree: int, khat: f
 
 
 def evaluation() -> Iterator[Case]:
-    for size, batch in [
-        ((8, 4, 2), 32),
-        ((64, 8, 2), 256),
-        ((32, 8, 3), 128),
-        ((64, 8, 2), 1024),
-        ((32, 8, 3), 1024),
-        ((200, 6, 2), 512),
-        ((12, 10, 4), 256),
-    ]:
-        yield _case(f"`evaluate`, {size}", bhreg.full_basis(*size), batch)
-    scattered = bhreg.random_basis(256, 8, 3, 20_000)
-    yield _case("`evaluate`, 20,000 scattered terms of (256, 8, 3)", scattered, 128)
-    for size in [(16, 8, 2), (48, 5, 2)]:
+    for size, batch in LAYERS:
         basis = bhreg.full_basis(*size, lower_degrees=True)
-        yield _case(f"`Polynomial`, {size} with lower degrees, 10 outputs", basis, 128, 10)
+        yield _case(f"`Polynomial`, {size} with lower degrees, 10 outputs", basis, batch, 10)
+    for size, batch in FULL:
+        yield _case(f"`evaluate`, {size}", bhreg.full_basis(*size), batch)
+    scattered, batch = bhreg.random_basis(256, 8, 3, 20_000), 128 if ON_CPU else 4096
+    yield _case("`evaluate`, 20,000 scattered terms of (256, 8, 3)", scattered, batch)
 
 
 def penalties() -> Iterator[Case]:
-    for size in [(8, 8, 2), (64, 8, 2), (32, 8, 3)]:
+    for size in [(8, 8, 2), (64, 8, 2), (32, 8, 3)] if ON_CPU else [(32, 8, 3)]:
         yield _specified(size)
-    for size in [(16, 8, 2), (48, 5, 2)]:
-        yield _default(size)
-    for size in [(8, 8, 2), (32, 8, 2)]:
+    for size, batch in LAYERS:
+        yield _default(size, batch)
+    for size in [(8, 8, 2), (32, 8, 2)] if ON_CPU else []:
         basis, key = bhreg.full_basis(*size), jax.random.key(0)
         for name in ("worst_response", "sup_bounds"):
             ours = compiled(getattr(bhreg, name), normal(len(basis)), key, basis)
@@ -80,20 +86,26 @@ def _case(work: str, basis: bhreg.Basis, batch: int, *outputs: int) -> Case:
     def ours(x: Any) -> Any:
         if not outputs:
             return bhreg.evaluate(x[0], x[1], basis)
-        layer = bhreg.Polynomial(basis, outputs[0])
-        return layer.apply({"params": {"coeffs": x[0]}}, x[1])
+        return bhreg.Polynomial(basis, outputs[0]).apply({"params": {"coeffs": x[0]}}, x[1])
 
-    forms: dict[str, Any] = {"chunked gathers": functools.partial(chunked, degree=basis.degree)}
+    def theirs(form: Any, xp: Any, x: Any, *terms: Any) -> Any:
+        return scale * form(
+            x[0], x[1] / xp.amax(abs(x[1]), 1)[:, None] if outputs else x[1], *terms
+        )
+
+    name, form = ("chunked gathers", chunked) if ON_CPU else ("gathers", gathered)
+    forms: dict[str, Any] = {name: functools.partial(form, degree=basis.degree)}
     if batch * terms[0].size <= NAIVE_LIMIT:
         forms["`prod(h[idx] ** exp)`"] = naive
-
-    def theirs(form: Any, x: Any, *terms: Array) -> Array:
-        return scale * form(x[0], x[1] / jnp.abs(x[1]).max(1)[:, None] if outputs else x[1], *terms)
-
     peers = {
-        name: with_gradient(functools.partial(theirs, form), trained, *terms)
+        name: with_gradient(functools.partial(theirs, form, jnp), trained, *terms)
         for name, form in forms.items()
     }
+    if not ON_CPU and importlib.util.find_spec("torch"):
+        pytorch = importlib.import_module("benchmarks.pytorch")
+        form = functools.partial(gathered, degree=basis.degree, xp=pytorch.torch)
+        f = functools.partial(theirs, form, pytorch.torch)
+        peers["gathers in compiled PyTorch"] = pytorch.with_gradient(f, trained, *terms)
     flops = 6 * trained[0].size * batch
     return Case(f"{work}, batch {batch:,}", with_gradient(ours, trained), peers, flops=flops)
 
@@ -107,9 +119,9 @@ def _specified(size: tuple[int, int, int]) -> Case:
     return Case(f"specified penalty, {size}, R = 64", ours, {"the pseudocode under vmap": peer})
 
 
-def _default(size: tuple[int, int, int]) -> Case:
+def _default(size: tuple[int, int, int], batch: int) -> Case:
     layer = bhreg.Polynomial(bhreg.full_basis(*size, lower_degrees=True), 10)
-    trained = {"params": {"coeffs": normal(len(layer.basis), 10)}}, normal(128, size[0])
+    trained = {"params": {"coeffs": normal(len(layer.basis), 10)}}, normal(batch, size[0])
     both = with_gradient(lambda x: (layer.apply(*x), layer.apply(*x, method="penalty")[0]), trained)
     alone = {"the layer alone": with_gradient(lambda x: layer.apply(*x), trained)}
     return Case(f"that layer at {size} with the default penalty", both, parts=alone)

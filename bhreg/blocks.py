@@ -1,39 +1,39 @@
 """Arranges a list of monomials into dense blocks, so that matrix products sum them.
 
 A factor hⱼᵃ is named by its row, a·n + j, in a table of powers; row 0 holds the constant 1.
-A term's pattern is its powers, highest first: the lead, and then the tail. The terms with one tail
-form a block: an array of coefficients with an axis for the lead's power and one for each factor's
-variable. A full basis fills much of every block.
+A term's pattern is its powers: the lead, and then the tail. The terms with one tail form a block:
+an array of coefficients with an axis for the lead's power and one for each factor's variable.
+
+Two equal powers would fill only half of their two axes. So in a term of three variables or more
+they lead together, along one axis that lists the pairs of variables.
 """
 
 import collections
+import math
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
 CELLS_PER_TERM = 32  # at most. A cell costs about 70 times less time than a gathered monomial.
-APART = 6  # blocks of one shape. Alone they run faster, and in a stack they compile faster.
 
 
 class Stack(NamedTuple):
-    """Blocks of one shape: the powers of each one's leads, and those of its tail."""
+    """Blocks of one shape: each one's leads and tail, and how many variables a lead has."""
 
     leads: tuple[tuple[int, ...], ...]
     tails: tuple[tuple[int, ...], ...]
+    leading: int
 
     @property
     def in_front(self) -> int:
         """How many of the tail's factors join the leads, to make the first half of a term."""
-        return max(len(self.tails[0]) - 1, 0) // 2
-
-    def halves(self, n: int) -> tuple[int, int, int]:
-        blocks, leads, tails = self.shape(n)
-        return blocks, leads * n**self.in_front, tails // n**self.in_front
+        return max(len(self.tails[0]) - self.leading, 0) // 2
 
     def shape(self, n: int) -> tuple[int, int, int]:
-        """The number of blocks, and each one's cells along its leads and along its tail."""
-        return len(self.leads), len(self.leads[0]) * n, n ** len(self.tails[0])
+        """The number of blocks, and each one's cells along its first half and its second."""
+        front = len(self.leads[0]) * math.comb(n, self.leading) * n**self.in_front
+        return len(self.leads), front, n ** (len(self.tails[0]) - self.in_front)
 
 
 def arrange(
@@ -44,37 +44,41 @@ def arrange(
     `factors` holds each term's table rows, largest first. The cells run through the stacks, and
     then through the scattered terms.
     """
-    powers, variables = np.divmod(factors, n)
-    rows, pattern_of = unique_rows(powers)
-    patterns = [(row[0], tuple(filter(None, row[1:]))) for row in rows.tolist()]
-    leads = collections.defaultdict(list)
-    for (lead, tail), terms in zip(patterns, np.bincount(pattern_of).tolist(), strict=True):
+    rows, pattern_of = unique_rows(factors // n)
+    members = np.split(np.argsort(pattern_of, kind="stable"), np.bincount(pattern_of).cumsum()[:-1])
+    blocks: dict[tuple, dict] = collections.defaultdict(dict)
+    for row, terms in zip(rows.tolist(), members, strict=True):
+        size = max(len(row) - row.count(0), 1)
+        lead = next(([k, k + 1] for k in range(size - 1) if size > 2 and row[k] == row[k + 1]), [0])
+        others = [k for k in range(size) if k not in lead]
+        axes = math.comb(n, len(lead)), *[n] * len(others)
         # The constant and the pure powers are few, so they join a block however sparse it is.
-        if n ** (1 + len(tail)) <= CELLS_PER_TERM * (terms if tail else len(factors)):
-            leads[tail].append(lead)
+        if math.prod(axes) <= CELLS_PER_TERM * len(terms if others else factors):
+            variables = factors[terms].T.astype(int) % n
+            high, low = variables[lead[0]], variables[lead[-1]]
+            first = low + (len(lead) == 2) * high * (high - 1) // 2
+            offsets = np.ravel_multi_index((first, *variables[others]), axes)
+            block = blocks[tuple(row[k] for k in others), len(lead)]
+            block[row[lead[0]]] = terms, offsets, math.prod(axes)
 
-    stacks, starts, filled = _stack(leads), {}, 0
-    for stack in stacks:
-        for block_leads, tail in zip(*stack, strict=True):
-            for lead in block_leads:
-                starts[lead, tail], filled = filled, filled + n ** (1 + len(tail))
-    cells = np.array([starts.get(pattern, -1) for pattern in patterns])[pattern_of]
-    is_scattered, offsets = cells < 0, variables[:, 0].astype(np.int64)
-    for power, variable in zip(powers.T[1:], variables.T[1:], strict=True):
-        offsets = np.where((power > 0) & ~is_scattered, offsets * n + variable, offsets)
-    cells = np.where(is_scattered, filled + is_scattered.cumsum() - 1, cells + offsets)
-    return stacks, factors[is_scattered], cells.astype(np.int32)
+    stacks, cells, filled = _stack(blocks), np.full(len(factors), -1, np.int32), 0
+    for block in [blocks[tail, stack.leading] for stack in stacks for tail in stack.tails]:
+        for terms, offsets, size in block.values():
+            cells[terms], filled = filled + offsets, filled + size
+    scattered = np.flatnonzero(cells < 0)
+    cells[scattered] = filled + np.arange(len(scattered))
+    return stacks, factors[scattered], cells
 
 
-def _stack(leads: dict[tuple[int, ...], list[int]]) -> tuple[Stack, ...]:
+def _stack(blocks: dict[tuple, dict]) -> tuple[Stack, ...]:
+    """A stack is one batched product, which compiles once and spreads over the cores."""
     shapes = collections.defaultdict(list)
-    for tail, powers in leads.items():
-        shapes[len(powers), len(tail)].append((tuple(powers), tail))
-    groups = []
-    for blocks in shapes.values():
-        is_apart = len(blocks) <= APART and len(leads) <= 2 * APART
-        groups += [[block] for block in blocks] if is_apart else [blocks]
-    return tuple(Stack(*zip(*group, strict=True)) for group in groups)
+    for (tail, leading), leads in blocks.items():
+        shapes[len(leads), len(tail), leading].append(tail)
+    return tuple(
+        Stack(tuple(tuple(blocks[tail, leading]) for tail in tails), tuple(tails), leading)
+        for (*_, leading), tails in shapes.items()
+    )
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

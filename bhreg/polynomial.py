@@ -43,12 +43,12 @@ def _evaluate(coeffs: Array, h: Array, basis: Basis) -> Array:
     def values_at(points: Array) -> Array:
         return sum_terms(matrices, basis, powers_of(points, basis.degree))
 
-    halves, limit = [stack.halves(basis.n) for stack in basis.stacks], devices.tuning().held
+    halves, limit = [stack.shape(basis.n) for stack in basis.stacks], devices.tuning().held
     per_point = sum(blocks * (front + back * columns.shape[1]) for blocks, front, back in halves)
     if per_point * len(points) <= limit:
         values = values_at(points)
     else:
-        chunks = _in_chunks(points, max(limit // 2 // per_point, 16))
+        chunks = _in_chunks(points, max(limit // 4 // per_point, 64))
         values = jax.lax.collapse(jax.lax.map(jax.checkpoint(values_at), chunks), 0, 2)
     return values[: len(points)].reshape(h.shape[:-1] + coeffs.shape[1:])
 
@@ -60,11 +60,10 @@ def sum_terms(
     """Horner's rule: a matrix product sums over half of a block's factors, and each other goes."""
     (*matrices, rest), total = matrices, jnp.zeros((), powers[0].dtype)
     if len(rest):
-        total += _sum_scattered(rest, basis.scattered, table_of(powers))
+        total += _sum_scattered(rest, basis.scattered, table_of(powers)).T
     for matrix, stack in zip(matrices, basis.stacks, strict=True):
         first, others = operands(powers, stack)
-        matrix = matrix.reshape(*stack.halves(basis.n), rest.shape[1]).mT
-        y = devices.matmul(first, jax.lax.collapse(matrix, 2))
+        y = devices.matmul(first, jax.lax.collapse(matrix.mT, 2))
         for factor in reversed(others):
             y = y.reshape(*y.shape[:2], y.shape[2] // basis.n, basis.n)
             y = jnp.einsum("sbrj,sbj->sbr", y, factor)
@@ -172,15 +171,13 @@ def _in_chunks(x: ArrayLike, most: int) -> Array:
 
 def _sum_scattered(coeffs: Array, factors: ArrayLike, table: Array) -> Array:
     def add(total: Array, chunk: tuple[Array, ArrayLike]) -> tuple[Array, None]:
-        return total + chunk[0].T @ _products(table, chunk[1]), None
+        return total + devices.matmul(chunk[0].T, _products(table, chunk[1])), None
 
     total = jnp.zeros_like(coeffs[:1].T * table[:1])
-    most = devices.tuning().held // max(table.shape[1] * (1 + np.shape(factors)[1]), 1)
-    # At least as many as the table has rows, since each chunk adds a whole table to the gradient.
-    if len(coeffs) <= (most := max(most, len(table))):
-        return add(total, (coeffs, factors))[0].T
+    if len(coeffs) <= (most := max(devices.tuning().gathered // max(table.shape[1], 1), 64)):
+        return add(total, (coeffs, factors))[0]
     chunks = _in_chunks(coeffs, most), _in_chunks(factors, most)
-    return jax.lax.scan(jax.checkpoint(add), total, chunks)[0].T
+    return jax.lax.scan(jax.checkpoint(add), total, chunks)[0]
 
 
 _products = jax.custom_jvp(products)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
+from bhreg import devices
 from bhreg.basis import Basis
 from bhreg.blocks import Stack
 
@@ -46,7 +47,11 @@ def operands(powers: list[Any], stack: Stack) -> tuple[Any, list[Any]]:
     All are `[blocks, batch, width]`. Halves keep what is held for each point smallest.
     """
     xp, half = powers[0].__array_namespace__(), stack.in_front
-    leads = xp.stack([xp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
+    if stack.leading == 1:
+        leads = xp.stack([xp.concatenate([powers[a] for a in row], 1) for row in stack.leads])
+    else:
+        rows = [xp.concatenate([_pairs(powers[a].T) for a in row]) for row in stack.leads]
+        leads = xp.stack(rows).mT
     tail = [xp.stack([powers[a] for a in row]) for row in zip(*stack.tails, strict=True)]
     return functools.reduce(_outer, tail[:half], leads), tail[half:]
 
@@ -58,7 +63,7 @@ def term_sums(
     weights, cells = weights.astype(points.dtype), []
     powers = powers_of(points, basis.degree)
     for stack in basis.stacks:
-        blocks, front, back = shape = stack.halves(basis.n)
+        blocks, front, back = shape = stack.shape(basis.n)
         total = np.zeros(shape, points.dtype)
         for rows in _slices(len(points), blocks * (front + back)):
             first, others = operands([power[rows] for power in powers], stack)
@@ -99,3 +104,12 @@ def _outer(a: Any, b: Any) -> Any:
     """An einsum, because the gradient of a broadcast product is several times slower."""
     outer = a.__array_namespace__().einsum("sbi,sbj->sbij", a, b)
     return outer.reshape(*b.shape[:2], a.shape[2] * b.shape[2])
+
+
+def _pairs(x: Any) -> Any:
+    """The product of each two rows."""
+    high, low = np.tril_indices(n := len(x), -1)
+    if isinstance(x, np.ndarray) or devices.tuning().gathers_pairs:
+        return x[high] * x[low]
+    square = (x[:, None] * x[None]).reshape(n * n, x.shape[1])
+    return square.at[high * n + low].get(unique_indices=True, mode="promise_in_bounds")

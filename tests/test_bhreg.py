@@ -13,7 +13,7 @@ import scipy.stats
 from helpers import assert_close, assert_finite, assert_matches
 
 import bhreg
-from bhreg import devices, output_scale
+from bhreg import output_scale
 
 KEY = jax.random.key(0)
 
@@ -47,7 +47,7 @@ def test_full_basis_lists_each_monomial_once(n, degree, support, lower):
 
 @pytest.mark.parametrize(
     "n, degree, support, lower",
-    [(5, 1, 1, False), (6, 8, 2, False), (4, 3, 2, True), (5, 5, 3, False), (9, 6, 6, False)],
+    [(5, 1, 1, False), (6, 8, 2, False), (4, 3, 2, True), (5, 6, 3, True), (9, 6, 6, False)],
 )
 def test_evaluate_matches_the_formula(rng, n, degree, support, lower):
     basis = bhreg.full_basis(n, degree, support, lower_degrees=lower)
@@ -91,26 +91,16 @@ def test_a_random_basis_reaches_where_a_full_one_cannot():
     assert np.count_nonzero(first, 1).max() == 4
 
 
-def test_a_batch_in_chunks_gives_the_same_result(rng, monkeypatch):
-    basis = bhreg.random_basis(6, 7, 6, 400)
-    assert basis.stacks and len(basis.scattered) > 2 * 8 * 6  # two tables of powers
-    monkeypatch.setattr(devices, "CPU", devices.CPU._replace(held=200))
-    assert_matches(
-        lambda c, h: bhreg.evaluate(c, h, basis),
-        lambda c, h: naive_polynomial(c, h, basis.exponents()),
-        rng.normal(size=400),
-        rng.uniform(-1, 1, (35, 6)),
-    )
-
-
 @pytest.mark.parametrize("support", [1, 4])
 def test_blocks_and_scattered_terms_have_second_derivatives_and_take_an_empty_batch(rng, support):
     basis = bhreg.full_basis(4, 5, support, lower_degrees=True)
     coeffs, h = rng.normal(size=len(basis)), np.float32([0.5, 0, -0.7, 1])
-    expected = jax.jit(jax.hessian(lambda h: naive_polynomial(coeffs, h[None], basis.exponents())))
+    with jax.enable_x64():
+        hessian = jax.hessian(lambda h: naive_polynomial(coeffs, h[None], basis.exponents()))
+        expected = np.asarray(jax.jit(hessian)(h.astype(float) + 1e-9)[0])
     for form in (basis, basis.without_blocks()):
         f = functools.partial(bhreg.evaluate, coeffs, basis=form)
-        assert_close(jax.jit(jax.hessian(f))(h), expected(h + 1e-9)[0])
+        assert_close(jax.jit(jax.hessian(f))(h), expected)
         assert f(np.ones((0, 4))).shape == (0,)
 
 

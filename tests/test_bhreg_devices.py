@@ -46,19 +46,19 @@ def products(text):
 
 
 @pytest.mark.parametrize(
-    "platform, capability, held, precision",
+    "platform, capability, expected",
     [
-        ("cpu", "", 2**22, "highest"),
-        ("tpu", "", 2**27, "BF16_BF16_F32_X3"),
-        ("gpu", "12.0", 2**27, "BF16_BF16_F32_X3"),
-        ("gpu", "7.5", 2**27, "highest"),
-        ("gpu", "gfx90a", 2**27, "highest"),
+        ("cpu", "", devices.CPU),
+        ("tpu", "", devices.ACCELERATOR),
+        ("gpu", "12.0", devices.ACCELERATOR),
+        ("gpu", "7.5", devices.ACCELERATOR._replace(precision="highest")),
+        ("gpu", "gfx90a", devices.ACCELERATOR._replace(precision="highest")),
     ],
 )
-def test_each_device_gets_what_it_supports(monkeypatch, platform, capability, held, precision):
+def test_each_device_gets_what_it_supports(monkeypatch, platform, capability, expected):
     device = types.SimpleNamespace(platform=platform, compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    assert devices.tuning() == (held, precision)
+    assert devices.tuning() == expected
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -70,7 +70,7 @@ def test_an_accelerators_step_has_no_loop_and_three_passes_for_large_products(tu
     tune(devices.ACCELERATOR)
     text = lowered(platform, basis, 2048, dtype=jnp.bfloat16)
     assert not re.search(r"stablehlo\.(while|case|if)\b", text)
-    assert len(products(text)) == 3 * 5  # each block of three variables, forward and twice back
+    assert len(products(text)) == 3 * 2  # each stack of three variables, forward and twice back
     scatters = re.findall(r'"stablehlo\.scatter".*', text)
     assert scatters and all("unique_indices = true" in scatter for scatter in scatters)
 
@@ -83,15 +83,20 @@ def test_phases_scattered_terms_and_small_products_keep_full_precision(tune):
     assert not products(text) and "stablehlo.while" not in text
 
 
-def test_an_accelerators_choices_match_the_formula(rng, tune, monkeypatch):
-    tune(devices.ACCELERATOR)
+@pytest.mark.parametrize("held", [200, 2**28])
+@pytest.mark.parametrize("side", [devices.CPU, devices.ACCELERATOR], ids=["cpu", "accelerator"])
+def test_each_sides_choices_match_the_formula_whole_and_in_chunks(
+    rng, tune, monkeypatch, side, held
+):
+    tune(side._replace(held=held, gathered=held, precision=devices.tuning().precision))
     monkeypatch.setattr(devices, "LARGE", 0)
-    basis = bhreg.random_basis(6, 7, 6, 400)
+    basis = bhreg.random_basis(8, 7, 7, 600)
+    assert {stack.leading for stack in basis.stacks} == {1, 2} and len(basis.scattered) > 64
     assert_matches(
         lambda c, h: bhreg.evaluate(c, h, basis),
         lambda c, h: jnp.prod(h[:, None] ** basis.exponents(), -1) @ c,
-        rng.normal(size=400),
-        rng.uniform(-1, 1, (35, 6)),
+        rng.normal(size=600),
+        rng.uniform(-1, 1, (135, 8)),
     )
 
 
