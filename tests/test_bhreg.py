@@ -94,7 +94,7 @@ def test_a_random_basis_reaches_where_a_full_one_cannot():
 @pytest.mark.parametrize("support", [1, 4])
 def test_blocks_and_scattered_terms_have_second_derivatives_and_take_an_empty_batch(rng, support):
     basis = bhreg.full_basis(4, 5, support, lower_degrees=True)
-    coeffs, h = rng.normal(size=len(basis)), np.float32([0.5, 0, -0.7, 1])
+    coeffs, h = np.float32(rng.normal(size=len(basis))), np.float32([0.5, 0, -0.7, 1])
     with jax.enable_x64():
         hessian = jax.hessian(lambda h: naive_polynomial(coeffs, h[None], basis.exponents()))
         expected = np.asarray(jax.jit(hessian)(h.astype(float) + 1e-9)[0])
