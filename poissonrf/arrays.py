@@ -5,12 +5,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 
 def as_float(x: ArrayLike) -> Array:
     x = jnp.asarray(x)
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def wide_product(x: Array, y: Array) -> Array:
+    """x·y, summed in at least float32. Operands in bfloat16 stay so, for the tensor cores."""
+    return jnp.matmul(x, y, preferred_element_type=jnp.result_type(x, y, jnp.float32))
 
 
 def as_rates(rates: ArrayLike, atoms: int) -> Float[Array, " atoms"]:
@@ -55,12 +60,14 @@ def like(x: Array, other: Array) -> Array:
     return jnp.expand_dims(x, range(other.ndim - x.ndim))
 
 
-def near_argmax(size: Float[Array, "*batch n"]) -> Int[Array, "*batch"]:
-    """The position of an entry within about n/2²² of the largest. None may be negative.
+def largest(size: Float[Array, "*batch n"]) -> tuple[Int[Array, "*batch"], Bool[Array, "*batch n"]]:
+    """The position of an entry within about n/2²² of the largest, also as a mask.
 
-    Such floats sort as their bits do, so with the position in the low bits a plain maximum finds
-    it, several times as fast as `argmax` on a CPU.
+    Floats that are not negative sort as their bits do, so with the position in the low bits a plain
+    maximum finds it, several times as fast as `argmax` on a CPU.
     """
-    mask = (1 << (size.shape[-1] - 1).bit_length()) - 1
+    low = (1 << (size.shape[-1] - 1).bit_length()) - 1
     bits = jax.lax.bitcast_convert_type(size.astype(jnp.float32), jnp.int32)
-    return (bits & ~mask | like(jnp.arange(size.shape[-1], dtype=jnp.int32), bits)).max(-1) & mask
+    positions = like(jnp.arange(size.shape[-1], dtype=jnp.int32), bits)
+    found = (bits & ~low | positions).max(-1) & low
+    return found, found[..., None] == positions

@@ -49,5 +49,5 @@ def add_one(
     """DᵣF, the change in F when the count of atom r rises by one: 2(Kξ)ᵣ/√λᵣ at order 2."""
     kernel = as_kernel(a, order)
     atoms = as_indices(atoms, kernel.atoms)
-    slopes = kernel.slopes(as_noise(xi, kernel.atoms), atoms)
+    slopes = kernel.slopes(as_noise(xi, kernel.atoms), atoms).mT
     return slopes / like(jnp.sqrt(as_rates(rates, kernel.atoms)[atoms]), slopes)

@@ -4,20 +4,19 @@ import abc
 import collections
 import itertools
 import math
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
-from poissonrf import product
+from poissonrf import devices, product
 from poissonrf.arrays import as_float, like
 from poissonrf.noise import Noise, dense, project
-
-SLOPES_AT_ONCE = 2**20
-MATRIX_ATOMS = 512  # up to this many, a product with K is faster than going through its factors
+from poissonrf.product import Atoms
 
 
 class Kernel(flax.struct.PyTreeNode):
@@ -39,10 +38,6 @@ class Kernel(flax.struct.PyTreeNode):
         return self.values.shape[: -len(self.axes)]
 
     @property
-    def example_shape(self) -> tuple[int, ...]:
-        return self.values.shape[-len(self.axes) :]
-
-    @property
     def atoms(self) -> int:
         return self.values.shape[-1]
 
@@ -54,9 +49,7 @@ class Kernel(flax.struct.PyTreeNode):
     def features(self, xi: Noise) -> Float[Array, "*batch features"]: ...
 
     @abc.abstractmethod
-    def slopes(
-        self, xi: Noise, atoms: Int[Array, " chosen"]
-    ) -> Float[Array, "*batch features chosen"]:
+    def slopes(self, xi: Noise, atoms: Atoms) -> Float[Array, "*batch chosen features"]:
         """∂F/∂ξᵣ. F is linear in each ξᵣ, so this is √λᵣ·DᵣF exactly."""
 
     @abc.abstractmethod
@@ -67,15 +60,19 @@ class Kernel(flax.struct.PyTreeNode):
         return 2 * self.row_sums(2, jnp.ones(self.atoms, self.values.dtype)).sum(-1)
 
     def energy(self, xi: Noise, rates: Array) -> Float[Array, "*batch"]:
-        """A few examples at a time, and again for the gradient, since each has F·m slopes."""
+        def slopes(values: Array, rows: Array) -> Array:
+            return self.replace(values=values).slopes(rows.T, slice(None))
 
-        def example(values: Array) -> Array:
-            slopes = self.replace(values=values).slopes(xi, jnp.arange(self.atoms))
-            return ((slopes.T**4).mean(1) / rates).sum()
+        return self._energy(slopes, self.values, xi, rates)
 
-        values = self.values.reshape(-1, *self.example_shape)
-        rows = max(SLOPES_AT_ONCE // dense(xi).size, 1)
-        energies = jax.lax.map(jax.checkpoint(example), values, batch_size=rows)
+    def _energy(self, slopes: Callable, parts: Any, xi: Noise, rates: Array) -> Array:
+        """From `slopes(an example's parts, ξᵀ)`, a few examples at a time, since each has F·m."""
+        rows = jax.lax.optimization_barrier(dense(xi).T)  # or each chunk would transpose it
+        energies = jax.lax.map(
+            jax.checkpoint(lambda example: ((slopes(example, rows) ** 4).mean(1) / rates).sum()),
+            jax.tree.map(lambda x: jax.lax.collapse(x, 0, len(self.batch_shape)), parts),
+            batch_size=max(devices.tuning().held // rows.size, 1),
+        )
         return energies.reshape(self.batch_shape)
 
 
@@ -97,15 +94,15 @@ class Product(Kernel):
     def features(self, xi: Noise) -> Array:
         return product.features(self.values, xi, self.order)
 
-    def slopes(self, xi: Noise, atoms: Array) -> Array:
+    def slopes(self, xi: Noise, atoms: Atoms) -> Array:
         if self.order == 2:
-            return product.slopes(self.values, xi, atoms)
+            return LowRank(self.values[..., None, :], (1,)).slopes(xi, atoms)
 
         def example(a: Array) -> Array:  # one reverse pass gives every atom, and subtracts nothing
-            noise = dense(xi) + jnp.zeros_like(a)[None]
-            return jax.grad(lambda xi: product.features(a, xi, self.order).sum())(noise)[:, atoms]
+            total = jax.grad(lambda terms: product.of_terms(terms, self.order).sum())
+            return (a[None] * total(a[None] * dense(xi))).T[atoms]
 
-        return jnp.vectorize(example, signature="(m)->(f,s)")(self.values)
+        return jnp.vectorize(example, signature="(m)->(s,f)")(self.values)
 
     def row_sums(self, power: int, weights: Array) -> Array:
         powers = self.values**power
@@ -114,15 +111,14 @@ class Product(Kernel):
     def variance(self) -> Array:
         if self.order == 2:
             return super().variance()
-        sums = product.features(
-            self.values**2, jnp.ones((1, self.atoms), self.values.dtype), self.order
-        )
+        ones = jnp.ones((1, self.atoms), self.values.dtype)
+        sums = product.features(self.values**2, ones, self.order)
         return math.factorial(self.order) * sums[..., 0]
 
     def energy(self, xi: Noise, rates: Array) -> Array:
-        return (
-            product.energy(self.values, xi, rates) if self.order == 2 else super().energy(xi, rates)
-        )
+        if self.order == 2:
+            return product.energy(self.values, xi, rates)
+        return super().energy(xi, rates)
 
 
 class Full(Kernel):
@@ -145,10 +141,10 @@ class Full(Kernel):
     def features(self, xi: Noise) -> Array:
         j, k = np.triu_indices(self.atoms, 1)
         pairs = dense(xi)[:, j] * dense(xi)[:, k]
-        return 2 * jnp.einsum("...p,fp->...f", self.matrix()[..., j, k], pairs, precision="highest")
+        return 2 * project(self.matrix().at[..., j, k].get(unique_indices=True), pairs)
 
-    def slopes(self, xi: Noise, atoms: Array) -> Array:
-        return 2 * project(self.matrix()[..., atoms, :], xi).mT
+    def slopes(self, xi: Noise, atoms: Atoms) -> Array:
+        return 2 * project(self.matrix()[..., atoms, :], xi)
 
     def row_sums(self, power: int, weights: Array) -> Array:
         return (self.matrix() ** power * like(weights, self.values)).sum(-1)
@@ -166,34 +162,30 @@ class LowRank(Kernel):
         return f"signs must have one entry for each of the {rank} factors, got {self.signs}"
 
     def features(self, xi: Noise) -> Array:
-        return self._signed_sum(product.features(self.values, xi))
+        terms = jnp.unstack(product.features(self.values, xi), axis=-2)
+        return jnp.asarray(sum(sign * term for sign, term in zip(self.signs, terms, strict=True)))
 
-    def slopes(self, xi: Noise, atoms: Array) -> Array:
-        if self.atoms <= min(MATRIX_ATOMS, 4 * len(atoms)):
-            return self._full().slopes(xi, atoms)
-        return self._signed_sum(product.slopes(self.values, xi, atoms))
+    def slopes(self, xi: Noise, atoms: Atoms) -> Array:
+        parts = product.slope_parts(self.values, self.signs, xi, atoms)
+        return product.slopes(parts, dense(xi).T[atoms])
+
+    def energy(self, xi: Noise, rates: Array) -> Array:
+        parts = product.slope_parts(self.values, self.signs, xi, slice(None))
+        return self._energy(product.slopes, parts, xi, rates)
 
     def row_sums(self, power: int, weights: Array) -> Array:
         """By the multinomial theorem, in O(atoms), unless building K is less work."""
         a, signs = self.values, np.array(self.signs, float)
         if math.comb(len(signs) + power - 1, power) > self.atoms:
-            return self._full().row_sums(power, weights)
+            signed = like(jnp.asarray(signs, a.dtype)[:, None], a) * a
+            return Full(devices.matmul(signed.mT, a)).row_sums(power, weights)
         terms = np.array(list(itertools.combinations_with_replacement(range(len(signs)), power)))
         repeats = [math.prod(map(math.factorial, collections.Counter(t).values())) for t in terms]
         scales = math.factorial(power) * signs[terms].prod(1) / repeats
-        powers = math.prod(
-            (a[..., factor, :] for factor in terms.T[1:]), start=a[..., terms[:, 0], :]
-        )
+        picks = np.eye(len(signs), dtype=a.dtype)[terms.T]  # since a gather's gradient scatters
+        powers = jnp.asarray(math.prod(devices.matmul(like(pick, a), a) for pick in picks))
         sums = powers * product.sum_of_others(powers * like(weights, powers))
         return jax.nn.relu((like(jnp.asarray(scales)[:, None], sums) * sums).sum(-2))
-
-    def _full(self) -> Full:
-        a, signs = self.values, np.array(self.signs, self.values.dtype)
-        return Full(jnp.einsum("l,...lj,...lk->...jk", signs, a, a, precision="highest"))
-
-    def _signed_sum(self, x: Array) -> Array:
-        terms = zip(self.signs, jnp.moveaxis(x, len(self.batch_shape), 0), strict=True)
-        return jnp.asarray(sum(sign * term for sign, term in terms))
 
 
 KernelLike = Float[ArrayLike, "*batch atoms"] | Kernel

@@ -9,8 +9,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from poissonrf import chaos, masks, measures, regularizer, wrapped
-from poissonrf.arrays import as_float, check_positive
+from poissonrf import chaos, devices, masks, measures, regularizer, wrapped
+from poissonrf.arrays import check_positive, wide_product
 from poissonrf.atoms import center, sample_counts
 from poissonrf.kernels import KernelLike
 from poissonrf.noise import Noise, Sparse, sparsify
@@ -54,7 +54,7 @@ class PoissonFeatures(nn.Module):
         if isinstance(xi, Mapping):  # from a checkpoint restored with no target
             xi = Sparse(**xi)
         # The variables are the same on every backend, so a checkpoint moves between them.
-        use_sparse = self.sparse or jax.default_backend() == "cpu"
+        use_sparse = self.sparse or devices.tuning().adapts
         self.xi = xi.xi if isinstance(xi, Sparse) and not use_sparse else xi
 
     def __call__(
@@ -138,5 +138,5 @@ class GaussianProjection(nn.Module):
             return jax.random.normal(self.make_rng("params"), shape, self.param_dtype)
 
         projection = self.variable("constants", "projection", draw).value
-        y = as_float(h) @ projection / h.shape[-1] ** 0.5
+        y = wide_product(h, projection) / h.shape[-1] ** 0.5
         return y.astype(nn.dtypes.canonicalize_dtype(h, projection, dtype=self.dtype))

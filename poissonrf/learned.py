@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from poissonrf.arrays import as_float, like
+from poissonrf.arrays import like, wide_product
 from poissonrf.kernels import Full, LowRank, Product
 
 
@@ -53,12 +53,12 @@ class FullKernel(nn.Module):
         shape = 1, math.comb(self.atoms, 2)
         pairs = self.param("pairs", nn.initializers.normal(1), shape, self.param_dtype)
         upper = jnp.zeros((self.atoms, self.atoms), pairs.dtype)
-        upper = upper.at[jnp.triu_indices(self.atoms, 1)].set(pairs[0])
+        upper = upper.at[jnp.triu_indices(self.atoms, 1)].set(pairs[0], unique_indices=True)
         products = a[..., :, None] * a[..., None, :]
         return Full(like(upper + upper.T, products) * products)
 
 
 def _affine(module: nn.Module, h: Array, width: int, variance: float) -> Array:
-    h, init = as_float(h), nn.initializers.variance_scaling(variance, "fan_in", "normal")
-    a = h @ module.param("weights", init, (h.shape[-1], width), module.param_dtype)
+    init = nn.initializers.variance_scaling(variance, "fan_in", "normal")
+    a = wide_product(h, module.param("weights", init, (h.shape[-1], width), module.param_dtype))
     return a + like(module.param("bias", nn.initializers.zeros, (width,), module.param_dtype), a)

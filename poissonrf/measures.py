@@ -36,7 +36,7 @@ def diagnostics(
     kernel = as_kernel(a)
     xi, rates = as_noise(xi, kernel.atoms), as_rates(rates, kernel.atoms)
     counted = masks.broadcast(True if mask is None else mask, kernel.batch_shape).ravel()
-    rows = kernel.values.reshape(-1, *kernel.example_shape)
+    rows = jax.lax.collapse(kernel.values, 0, len(kernel.batch_shape))
     kernel = kernel.replace(values=masks.fill(rows, counted))
     controls = jax.random.normal(key, (2, *dense(xi).shape))
 

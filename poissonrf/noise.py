@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from poissonrf import devices
 from poissonrf.arrays import as_float, as_rates, like
 from poissonrf.atoms import uncenter
 
@@ -66,18 +67,18 @@ def dense(xi: Noise) -> Float[Array, "features atoms"]:
 def project(
     a: Float[Array, "*batch atoms"], xi: Noise, power: int = 1
 ) -> Float[Array, "*batch features"]:
-    """Σⱼ aⱼξⱼ^power, at full precision on accelerators too, because the results are subtracted."""
+    """Σⱼ aⱼξⱼ^power."""
     if not isinstance(xi, Sparse):
-        return jnp.einsum("...m,fm->...f", a, xi**power, precision="highest")
+        return devices.matmul(a, xi.T**power)
     idle = jnp.asarray(xi.idle) ** power
-    jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns(a, xi.atoms)
+    jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns(a, xi)
     sums = sum_by_feature(jumps, xi).T.reshape(*a.shape[:-1], len(xi.xi))
     return sums + (a * like(idle, a)).sum(-1, keepdims=True)
 
 
-def columns(a: Float[Array, "*batch atoms"], atoms: ArrayLike) -> Float[Array, "chosen examples"]:
+def columns(a: Float[Array, "*batch atoms"], xi: Sparse) -> Float[Array, "active examples"]:
     # The barrier makes each atom a contiguous row first. A strided gather is far slower.
-    return jax.lax.optimization_barrier(a.reshape(-1, a.shape[-1]).T)[atoms]
+    return jax.lax.optimization_barrier(a.reshape(-1, a.shape[-1]).T)[xi.atoms]
 
 
 def sum_by_feature(x: Float[Array, "active examples"], xi: Sparse) -> Array:

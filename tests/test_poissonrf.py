@@ -1,5 +1,6 @@
 import functools
 import itertools
+import re
 
 import flax.linen as nn
 import jax
@@ -10,7 +11,7 @@ import scipy.stats
 from helpers import assert_close, assert_finite, assert_matches
 
 import poissonrf
-from poissonrf import sampling
+from poissonrf import devices, sampling
 
 KEY = jax.random.key(0)
 RATES = np.array([0.05, 0.3, 1.0, 2.5, 0.7])
@@ -64,8 +65,23 @@ PAIR_KERNELS = [("order", 2), ("rank", 2), ("rank", 3), "full"]
 KERNELS = [*PAIR_KERNELS, ("order", 1), ("order", 3), ("order", 4)]
 
 
-@pytest.mark.parametrize("name", KERNELS, ids=str)
-def test_features_and_differences_match_enumeration(rng, name):
+@pytest.fixture(params=["CPU", "ACCELERATOR"])
+def either_device(request, monkeypatch):
+    tuning = getattr(devices, request.param)
+    monkeypatch.setattr(devices, "tuning", lambda: tuning)
+
+
+@pytest.mark.parametrize(
+    "name, tuning",
+    [
+        *((name, devices.ACCELERATOR) for name in KERNELS),
+        (("order", 2), devices.CPU),
+        (("rank", 2), devices.CPU._replace(held=70)),  # in chunks
+    ],
+    ids=lambda x: str(getattr(x, "adapts", x)),
+)
+def test_features_and_differences_match_enumeration(rng, monkeypatch, name, tuning):
+    monkeypatch.setattr(devices, "tuning", lambda: tuning)
     shape, kernel, f = kernel_case(name, 5)
     xi, atoms = noise(rng, RATES, 7), np.array([4, 0, 2])
 
@@ -179,10 +195,49 @@ def test_high_orders_survive_a_dominant_coefficient(rng, order, rate):
     assert (np.abs(errors) < 1e-5 * naive_features(np.abs(a), np.abs(xi), order)).all()
 
 
+@pytest.mark.parametrize("dominant", [0, 3])
+def test_order_3_survives_several_jumps_and_several_dominant_coefficients(rng, dominant):
+    a, xi = rng.normal(size=(16, 24)), noise(rng, np.full(24, 0.002), 64)
+    a[:, :dominant] *= 300
+    xi[np.arange(64)[:, None], rng.integers(0, 24, (64, 3))] = 0.998 / 0.002**0.5
+    errors = jax.jit(poissonrf.features, static_argnums=2)(a, xi, 3) - naive_features(a, xi, 3)
+    assert (np.abs(errors) < 1e-5 * naive_features(np.abs(a), np.abs(xi), 3)).all()
+
+
+@pytest.mark.parametrize("excess", [0, 10, 100, 1e5])
+def test_order_2_is_accurate_on_both_sides_of_its_branch(rng, excess):
+    a, xi = rng.normal(size=(1, 16)) + excess * np.eye(16)[:1], rng.normal(size=(32, 16))
+    assert_matches(lambda a: poissonrf.features(a, xi), lambda a: naive_features(a, xi), a)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [poissonrf.ProductKernel(512), poissonrf.ProductKernel(512, 3), poissonrf.LowRankKernel(512)],
+    ids=["product", "order 3", "low rank"],
+)
+def test_an_accelerator_neither_branches_nor_scatters_and_keeps_bfloat16(monkeypatch, kernel):
+    monkeypatch.setattr(devices, "tuning", lambda: devices.ACCELERATOR)
+    layer = poissonrf.PoissonFeatures(
+        kernel.clone(param_dtype=jnp.bfloat16), 1024, poissonrf.rates_for(512, 1)
+    )
+    h = jax.ShapeDtypeStruct((256, 8), jnp.bfloat16)
+    variables = jax.eval_shape(layer.init, KEY, h)
+
+    def loss(params, variables, h):
+        bound = layer.bind(variables | {"params": params})
+        return bound(h).sum() + bound.penalty(h)[0]
+
+    traced = jax.jit(jax.grad(loss)).trace(variables["params"], variables, h)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert not re.search(r"stablehlo\.(case|while|scatter)", text)
+    assert "num_primitive_operations = 3" in text
+    assert re.search(r"dot_general.*\(tensor<256x8xbf16>, tensor<8x\d+xbf16>\)", text)
+
+
 @pytest.mark.parametrize(
     "rate, excess", [(1e-4, 0), (1e-4, 300), (0.002, 0), (0.03, 300), (1.0, 300)]
 )
-def test_float32_survives_a_dominant_coefficient_and_rare_jumps(rng, rate, excess):
+def test_float32_survives_a_dominant_coefficient_and_rare_jumps(rng, rate, excess, either_device):
     rates = rate * rng.uniform(1, 1 + excess / 30, 32)
     xi = noise(rng, rates, 512)
     a = rng.normal(size=(32, 32)) + excess * np.eye(32)
