@@ -7,6 +7,7 @@ if __name__ == "__main__":
 
 import contextlib
 import functools
+import logging
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -244,6 +245,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")  # before Orbax sets a format of its own
     compiling.keep_on_disk()
     compiling.repeatably()
     sys.exit(main())

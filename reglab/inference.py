@@ -100,7 +100,7 @@ class Run:
         if self.columns and is_frame and not isinstance(x, tables.Table):
             from reglab.data.tablefiles import from_frame  # Polars is slow to import
 
-            x = from_frame(x, self.columns.text_columns)
+            x = from_frame(x, [i.column for i in self.columns.inputs], self.columns.text_columns)
         if isinstance(x, tables.Table):
             if not self.columns:
                 raise ValueError("this run was not trained on a table, so it knows no columns")

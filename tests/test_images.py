@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import jax
@@ -41,6 +42,18 @@ def test_classes_keep_their_indices_beside_stray_files(sample, caplog):
     assert dataset.take(dataset.splits["test"])[1].tolist() == [1, 2]
     assert dataset.source.x_test[:].mean((1, 2)).tolist() == [ord("b"), ord("c")]
     assert "Thumbs.db" in caplog.text and "._0" not in caplog.text
+
+
+def test_splits_are_never_taken_for_classes():
+    for name in ("training_set/cat", "training_set/train", "test_set/cat"):
+        save(f"set/{name}/0.png", flat(0))
+    assert load().task.labels == ("cat", "train")
+    for layout in (["train", "test"], ["cat/train", "dog/train", "dog/test"]):
+        shutil.rmtree("set")
+        for name in layout:
+            save(f"set/{name}/0.png", flat(0))
+        with pytest.raises(UsageError, match="images go in train/CLASS/"):
+            load()
 
 
 def test_deep_images_keep_their_ratio():
@@ -87,6 +100,9 @@ def test_a_folder_trains_and_its_predictions_name_the_files(rng):
         save(f"set/{'dark' if y < 5 else 'light'}/{k}.png", x)
     settings = "data.path=set", "data.augment=[flip]", "model=[{type: dense}]", "optimizer.lr=0.1"
     assert run(*settings, "steps=30", "workdir=run", config="mlp")["test_accuracy"] == 1
+    assert train.main(["run", "--predictions", "own.csv"]) == 0
+    own = [line.split(",") for line in Path("own.csv").read_text().split()[1:]]
+    assert len(own) == 20 and all(Path(file).parent.name == label for file, label in own)
     save("new/x.png", flat(240, (20, 30, 3)))
     assert train.main(["run", "--predictions", "p.csv", "data.path=new"]) == 0
     assert Path("p.csv").read_text().split() == ["file,prediction", f"{Path.cwd()}/new/x.png,light"]

@@ -89,3 +89,23 @@ def test_unlisted_rows_are_shuffled_anew_in_each_epoch(rng):
     np.testing.assert_array_equal(np.sort([first, second]), [kept, kept])
     assert abs(np.corrcoef([first, second, kept])[np.triu_indices(3, 1)]).max() < 0.25
     np.testing.assert_array_equal(splits.shuffled(rest, 0, 240, 260), [*first[240:], *second[:10]])
+
+
+def test_the_named_targets_are_the_ones_read(pair):
+    for folder, y in {"a": pair[1], "b": pair[1] + 5}.items():
+        Path(folder).mkdir()
+        np.save(Path(folder, "y"), y)
+    np.save("a/x", pair[0])
+    assert load("a/x.npy", target="b/y.npy").task.labels == (5, 6, 7)
+    with pytest.raises(UsageError, match="cannot read"):
+        load("a/x.npy", target="c/y.npy")
+    with pytest.raises(UsageError, match="holds targets"):
+        load("a/y.npy")
+
+
+def test_a_split_that_takes_a_whole_class_says_so(pair, caplog):
+    load("d.npz", split="last")
+    assert "every example of [1, 2] is held out" in caplog.text
+    np.savez("e.npz", x=pair[0], y=pair[1], site=np.arange(9))
+    with pytest.raises(UsageError, match="one group for each"):
+        load("e.npz", split={"group": "site"})

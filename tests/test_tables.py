@@ -22,6 +22,10 @@ def read(content, name="t.csv", **options):
     return tablefiles.read(Path(name), **options)
 
 
+def frame_of(columns, text=()):
+    return tablefiles.from_frame(columns, list(columns), text)
+
+
 def fit(table, exclude=("y",)):
     return Columns.fit(table, np.arange(len(table)), exclude)
 
@@ -222,7 +226,7 @@ def test_csv_parquet_and_frames_agree(load):
     table = read(frame.to_csv(index=False))
     same(table, read(frame.to_parquet(), "t.parquet"))
     for form in (frame, pa.table(frame), dict(frame.items())):
-        same(table, tablefiles.from_frame(form))
+        same(table, tablefiles.from_frame(form, table.header))
     if load:
         np.testing.assert_array_equal(fit(table, ["target"]).encode(table), load().data)
     else:
@@ -244,12 +248,12 @@ def test_columns_are_fitted_on_the_training_rows_and_matched_by_name(caplog):
     assert len(caplog.records) == 1 and "['c']" in caplog.text
     other = read("extra,kind,age\n1,1,5\ninf,1,\n", text=columns.text_columns)
     assert columns.encode(other).tolist() == [[5, 1, 0], [2, 1, 0]]
-    frame = tablefiles.from_frame({"kind": [1, None], "age": [None, None]}, columns.text_columns)
+    frame = frame_of({"kind": [1, None], "age": [None, None]}, columns.text_columns)
     assert columns.encode(frame).tolist() == [[2, 1, 0], [2, 0, 1]]
     with pytest.raises(UsageError, match="no column 'age'"):
-        columns.encode(tablefiles.from_frame({"kind": ["b"]}))
+        columns.encode(frame_of({"kind": ["b"]}))
     with pytest.raises(UsageError, match="column 'age', row 1"):
-        columns.encode(tablefiles.from_frame({"kind": ["b"], "age": ["old"]}))
+        columns.encode(frame_of({"kind": ["b"], "age": ["old"]}))
 
 
 def test_columns_that_say_nothing_or_leak_are_left_out(rng):
@@ -280,3 +284,39 @@ def test_a_wide_table_with_numbers_for_names_has_a_short_report(rng):
     table = read(pd.DataFrame(x).to_csv(index=False))
     np.testing.assert_array_equal(fit(table).encode(table), x)
     assert fit(table).report() == ["numbers: 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 and 188 more"]
+
+
+def test_a_saved_index_is_left_out_though_it_repeats():
+    parts = pd.concat([pd.DataFrame({"a": [1.5, 2, 4], "y": y}) for y in (0, 1)])
+    assert fit(read(parts.to_parquet(), "t.parquet")).names == ("a",)
+    read(parts.to_csv())
+    assert fit(read(pd.read_csv("t.csv").to_csv())).names == ("a",)
+
+
+def test_spectra_long_cells_and_partitions():
+    header = [str(number) for number in range(4000, 3980, -2)]
+    assert read(",".join(header) + "\n" + ",".join("0" * 10)).header == tuple(header)
+    assert len(read(f"a,y\n{'x' * 200_000},1\nu,\n")) == 2
+    pd.DataFrame({"y": [1, 2], "site": ["u", "v"]}).to_parquet("p", partition_cols=["site"])
+    assert tablefiles.read(Path("p/**/*.parquet")).targets(["site"]).tolist() == ["u", "v"]
+
+
+def test_codes_match_however_they_are_written():
+    columns = fit(read("zip,n,y\n01067,4,0\n80331,5,1\n"))
+    wanted = [[1, 0, 4], [0, 1, 5]]
+    assert columns.encode(read("zip,n\n01067,04\n80331,05\n")).tolist() == wanted
+    frame = pd.DataFrame({"zip": [1067.0, 80331], "n": [4, 5], "other": [1, "mixed"]})
+    assert columns.encode(tablefiles.from_frame(frame, ["zip", "n"], ["zip"])).tolist() == wanted
+
+
+def test_a_run_scores_only_its_held_out_rows_and_predicts_without_targets(rng, capsys):
+    frame = pd.DataFrame({"Id": rng.permutation(60) + 100, "a": rng.normal(size=60)})
+    frame.assign(y=np.where(frame["a"] > 0, "3+", "2")).to_csv("t.csv", index=False)
+    settings = ["data.path=t.csv", "data.target=y", "data.categories=[y]", "steps=40"]
+    assert train.main(["table", *settings, "optimizer.lr=0.01", "workdir=run"]) == 0
+    assert "classes: 2, 3+" in capsys.readouterr().out
+    assert train.main(["run", "--evaluate", "data.test=0.8"]) == 0
+    assert "12 test examples" in capsys.readouterr().out
+    Path("new.csv").write_text("y,a,Id\n,-2,007\n,,\n?,2,8\n")
+    assert train.main(["run", "--predictions", "p.csv", "data.path=new.csv"]) == 0
+    assert Path("p.csv").read_text().split() == ["Id,y", "007,2", "8,3+"]

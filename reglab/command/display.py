@@ -12,6 +12,7 @@ from rich.table import Table
 from reglab.base.text import printable, warn
 from reglab.config.settings import Config
 from reglab.data import Dataset
+from reglab.data.tables import listed
 from reglab.tasks import Classification
 
 LONGEST_FORMULAS = 2000  # characters, on the terminal
@@ -21,7 +22,10 @@ def describe(config: Config, data: Dataset) -> None:
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
     inputs = f"{math.prod(data.input_shape):,} inputs" + ", streamed" * data.streams
     print(printable(f"{data.source.name}: {sizes}; {inputs}; {data.task}"))
-    for line in [*_held_out(config, data), *(data.columns.report() if data.columns else [])]:
+    lines = [*_held_out(config, data), *(data.columns.report() if data.columns else [])]
+    if isinstance(data.task, Classification) and isinstance(data.task.labels[0], str):
+        lines.append(f"classes: {listed(list(map(str, data.task.labels)), 12)}")
+    for line in lines:
         print(printable(f"  {line}"))
 
 

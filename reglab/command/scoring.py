@@ -19,6 +19,7 @@ from reglab.data.source import Source, check_arrays
 from reglab.inference import Run, load_run
 
 Places = dict[str, Any]  # a column that says which example each prediction is of
+SETTLED = ("task", "standardize", "validation", "test", "split", "sample", "categories", "context")
 FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠].", re.DOTALL)  # what a spreadsheet would run
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -33,10 +34,11 @@ def evaluate(
     predictions = predictions and _new_file(local_path(predictions))
     run = load_run(folder, trust_code=trust_code)
     config = configfile.override(run.config, overrides)
-    for key in ("task", "standardize", "validation"):
+    for key in SETTLED:
         if getattr(config.data, key) != getattr(run.config.data, key):
             warn(f"data.{key} does nothing here, since it was settled when the run was trained")
-    source, places = _examples(run, config.data, [text.partition("=")[0] for text in overrides])
+    wanted = config.data.model_copy(update={key: getattr(run.config.data, key) for key in SETTLED})
+    source, places = _examples(run, wanted, [text.partition("=")[0] for text in overrides])
     name, x, y = source.name, source.x_train, source.y_train
     progress = f"step {run.best_step or run.step:,} of {run.config.steps:,}"
     print(printable(f"{name}: {len(x):,} test examples, with the model of {progress}"))
@@ -61,26 +63,37 @@ def _examples(run: Run, config: data.DataConfig, given: list[str]) -> tuple[Sour
     """The source that the command names, or else the run's own test examples."""
     is_named = "data.path" in given and "data.test_path" not in given
     if path := config.path if is_named else config.test_path:
-        text = [*run.columns.text_columns] if run.columns else []
-        text += config.target if isinstance(getattr(run.task, "labels", [0])[0], str) else []
-        source = readers.read_test(local_copy(path), config, run.input_shape, text)
-        x, y = source.x_train, source.y_train
-        if run.task.takes_ids and y is None:
-            x, y = tokens.windows(source.name, x, config, config.context)
-        check_arrays(source.name, {"x_test": x}, scan=not isinstance(x, Lazy))
-        if path == run.config.data.path and len(x) >= run.examples:
-            warn("these examples include those that the run was trained on")
-        return Source(source.name, x, y), {"file": x.items} if isinstance(x, Lazy) else {}
+        keeps_target = run.columns or "data.target" in given
+        return _other(
+            run, path, config if keeps_target else config.model_copy(update={"target": ()})
+        )
     dataset = data.load(config.model_copy(update={"stream": True}), run.config.seed)
     source, rows = dataset.source, dataset.splits["test"]
+    places = {"file": [source.files[row] for row in rows]} if source.files else {}
     if source.x_test is not None:
-        return Source(source.name, source.x_test, source.y_test), {}
+        return Source(source.name, source.x_test, source.y_test), places
     if dataset.sha256 != run.data_sha256:
         raise UsageError(
             f"{source.name} has changed, so the rows that were held out are not known. "
             "Name it as data.path to use all its rows"
         )
-    return Source(source.name, *source.take(rows)), {"row": rows.tolist()}
+    return Source(source.name, *source.take(rows)), places or {"row": rows.tolist()}
+
+
+def _other(run: Run, path: Path, config: data.DataConfig) -> tuple[Source, Places]:
+    identifiers = run.columns.identifiers if run.columns else []
+    text = [*run.columns.text_columns, *identifiers] if run.columns else []
+    text += config.target if isinstance(getattr(run.task, "labels", [0])[0], str) else []
+    source = readers.read_test(local_copy(path), config, run.input_shape, text)
+    x, y = source.x_train, source.y_train
+    if path == run.config.data.path and len(x) >= run.examples:
+        warn("these examples include those that the run was trained on")
+    if run.task.takes_ids and y is None:
+        x, y = tokens.windows(source.name, x, config, config.context)
+    check_arrays(source.name, {"x_test": x}, scan=not isinstance(x, Lazy))
+    kept = {name: x.columns[name] for name in identifiers if name in getattr(x, "columns", ())}
+    places = {name: column.decoded(column.levels, "").tolist() for name, column in kept.items()}
+    return Source(source.name, x, y), {"file": x.items} if isinstance(x, Lazy) else places
 
 
 def _score(run: Run, name: str, x: Any, y: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from reglab.data.config import TeacherConfig
 from reglab.models.blocks import AnyBlock
 
 Tree = dict[str, Any]
-OF_A_PATH = ("path", "test_path", "target", "drop")
+OF_A_PATH = ("path", "test_path", "target", "drop", "categories")
 
 
 def merge(base: Tree, layer: Tree) -> Tree:

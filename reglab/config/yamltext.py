@@ -28,7 +28,8 @@ POINT = r"sweep\.[^.]+(?:\.\d[^.]*)*"
 CHANGES = rf"arms\..+?\.(?:set|grid)|{POINT}"
 _TEXT = (
     r"workdir|base|init_from|loss|keep_best|model(\.\d+)+\.source"
-    r"|data\.(name|path|test_path|tfds_dir|target|drop|encoding|split\.group)|hosts\.(coordinator|bind)"
+    r"|data\.(name|path|test_path|tfds_dir|target|drop|categories|encoding|split\.group)"
+    r"|hosts\.(coordinator|bind)"
     r"|arms\..+\.unpruned|criteria\..+\.(claim|otherwise|arm)"
 )
 TEXT = re.compile(rf"(({CHANGES})\.)?({_TEXT})(\.\d+)?")
@@ -63,7 +64,7 @@ def read_override(key: str, text: str) -> Any:
     """The value of `key=text`. A path needs no quotes, whatever it holds."""
     reader = _Reader(brief(f"{key}={text}"), Path())
     reader.count(key, text)
-    is_list = ".grid." in key or (key.endswith((".target", ".drop")) and text.startswith("["))
+    is_list = ".grid." in key or re.search(r"\.(target|drop|categories)=\[", f"{key}={text}")
     if TEXT.fullmatch(key) and not is_list and text != "null":
         return reader.text(key, text)
     return reader.parse(text, key)

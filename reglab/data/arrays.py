@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from reglab.base.errors import UsageError
+from reglab.base.home import local_path
 from reglab.base.text import brief, warn
 from reglab.data.config import LARGE, DataConfig
 from reglab.data.source import SPLITS, Source, check_size, reading
@@ -34,6 +35,8 @@ def holds_arrays(path: Path) -> bool:
 
 def read(path: Path, config: DataConfig) -> Source:
     """Its splits, with its validation split if it has one and that is wanted."""
+    if path.suffix.lower() == ".npy" and _meaning(path.stem) == "x_train" and not config.target:
+        path = path.parent  # which may have the other splits
     names, found = _names(path, config)
     if "x_train" not in found:
         found |= {f"{role}_train": found[role] for role in ROLES if role in found}
@@ -49,13 +52,15 @@ def read(path: Path, config: DataConfig) -> Source:
         remark = "; a new run with data.validation=auto validates on those"
         warn(f"{path}: not using {brief(unused)}" + remark * skips)
     arrays: dict[str, Any] = {role: _array(names[name], name) for role, name in chosen.items()}
+    if config.group and arrays["groups"].shape != arrays["x_train"].shape[:1]:
+        raise UsageError(f"{path}: {config.group} must hold one group for each training example")
     is_sampled = path.suffix.lower() != ".npz" and config.samples(arrays["x_train"].nbytes)
     return Source(str(path), y_train=arrays.pop("y_train", None), **arrays, is_sampled=is_sampled)
 
 
 def read_test(path: Path, config: DataConfig) -> Source:
     """Its test examples, or else all of them, and their targets if those can be read."""
-    names, found = _names(path, config.model_copy(update={"target": ()}))
+    names, found = _names(path, config)
     suffix = next((s for s in ("_test", "", "_train") if f"x{s}" in found), "_test")
     x, y = f"x{suffix}", f"y{suffix}"
     chosen = _choose(path, names, found, [x, y] if y in found else [x])
@@ -70,13 +75,18 @@ def read_test(path: Path, config: DataConfig) -> Source:
 def _names(path: Path, config: DataConfig) -> tuple[dict[str, Path], dict[str, list[str]]]:
     """The file of each array by its name, and the names by what they mean."""
     if path.suffix.lower() == ".npy":  # the inputs, whose targets are beside them
-        beside, twin = _neighbours(path.parent), "y" + (_meaning(path.stem) or "?")[1:]
-        is_named = [name for name in beside if name in (Path(t).stem for t in config.target)]
-        targets = is_named if config.target else [n for n in beside if _meaning(n) == twin]
-        if not _meaning(path.stem) and not config.target:
-            targets = []
-        names = {name: beside[name] for name in [*targets, config.group] if name in beside}
-        return {path.stem: path} | names, {"x": [path.stem]} | ({"y": targets} if targets else {})
+        meaning, beside = _meaning(path.stem) or "", _neighbours(path.parent)
+        if meaning.startswith("y"):
+            raise UsageError(f"{path} holds targets, by its name; give the file of the inputs")
+        names = {
+            n: file for n, file in beside.items() if meaning and _meaning(n) == f"y{meaning[1:]}"
+        }
+        if config.target:  # beside them, unless it has a folder
+            names = {t: local_path(t) if "/" in t else path.parent / t for t in config.target}
+        found = {"x": [path.stem]} | ({"y": list(names)} if names else {})
+        return {path.stem: path} | names | {
+            n: beside[n] for n in beside.keys() & {config.group}
+        }, found
     names = _neighbours(path)
     if not path.is_dir():
         with reading(path), zipfile.ZipFile(path) as archive:
@@ -112,7 +122,7 @@ def _choose(
 def _array(file: Path, name: str) -> np.ndarray:
     with reading(f"{name} in {file}"):
         try:
-            if file.suffix.lower() == ".npy":
+            if file.suffix.lower() != ".npz":
                 return _mapped(file)
             with np.lib.npyio.NpzFile(file.open("rb"), own_fid=True) as archive:
                 return np.asarray(archive[name])

@@ -14,7 +14,7 @@ from reglab.data.tables import Column, Table, listed
 MOST_CATEGORIES = 256
 COUNTER = "a row counter"
 FEW = 8  # rows, which may count up or all differ by chance
-INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
+INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 ID = re.compile(r"(?i:(.*[\W_])?(id|index))|.*[a-z]I[dD]")
 TIME = re.compile(r"(?i)(.*[\W_])?(t|time|year|month|week|day|hour|step|age)s?([\W_].*)?")
 
@@ -58,6 +58,12 @@ class Columns:
     def text_columns(self) -> tuple[str, ...]:
         return tuple(i.column for i in self.inputs if i.levels)
 
+    @property
+    def identifiers(self) -> list[str]:
+        """The columns that were left out because they only say which row it is."""
+        parts = (each.rpartition(" (") for each in self.left_out)
+        return [name for name, _, why in parts if why[:-1] in ("an index", "identifiers", COUNTER)]
+
     def encode(self, table: Table) -> np.ndarray:
         return np.concatenate([_encode(i, table) for i in self.inputs], axis=1, dtype=np.float64)
 
@@ -91,7 +97,7 @@ def _why_not(name: str, column: Column, rows: np.ndarray) -> str:
     distinct = len(np.unique(known))
     if distinct < 2:
         return "constant" if distinct else "empty"
-    if INDEX.fullmatch(name) and distinct == len(rows):
+    if INDEX.fullmatch(name):
         return "an index"
     is_whole = column.kind != "date" and (known % 1 == 0).all()
     if is_whole and distinct == len(known) and ID.fullmatch(name):
@@ -116,13 +122,21 @@ def _input(name: str, column: Column, rows: np.ndarray) -> Input:
 def _encode(fitted: Input, table: Table) -> np.ndarray:
     column = table.column(fitted.column)
     gaps = np.isnan(column.values)
+    if fitted.kind == "number" and column.levels and all(map(str.isdecimal, column.levels)):
+        column = Column(column.decoded(np.array(column.levels, float), np.nan))  # such as 04
     if column.kind != fitted.kind and not gaps.all():
         cause = f"this is of the kind {column.kind!r}, but in training it was {fitted.kind!r}"
         raise table.error(fitted.column, int(gaps.argmin()), cause)
     if not fitted.levels:
         return np.where(gaps, fitted.fill, column.values)[:, None]
-    index = {level: i for i, level in enumerate(fitted.levels)}
-    if unseen := [level for level in column.levels if level not in index]:
+    # A data frame may hold the code 01067 as a number.
+    index = {_bare(level): i for i, level in enumerate(fitted.levels)}
+    index |= {level: i for i, level in enumerate(fitted.levels)}
+    codes = [index.get(level, index.get(_bare(level), -1)) for level in column.levels]
+    if unseen := [level for level, code in zip(column.levels, codes, strict=True) if code < 0]:
         warn(f"{table.name}: training had no {fitted.column} in {brief(unseen)}; encoded as zeros")
-    codes = np.array([*(index.get(level, -1) for level in column.levels), fitted.fill])
-    return codes[np.where(gaps, -1, column.values).astype(int), None] == np.arange(len(index))
+    return column.decoded(codes, fitted.fill)[:, None] == np.arange(len(fitted.levels))
+
+
+def _bare(level: str) -> str:
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", level)

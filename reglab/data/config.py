@@ -49,6 +49,7 @@ class DataConfig(Section):
     test_path: UserPath | None = None
     target: Names = ()
     drop: Names = ()
+    categories: Names = ()
     encoding: str = "utf-8"
     task: TaskName = "auto"
     standardize: Standardize = "auto"
@@ -110,6 +111,8 @@ class DataConfig(Section):
     def _check(self) -> Self:
         if not self.name and not self.path:
             raise ValueError("give a name, such as digits or mnist, or a path")
+        if self.path and self.path == self.test_path:
+            raise ValueError("test_path is the training data; leave it out to hold out a part")
         if not self.test:
             raise ValueError("test cannot be 0, since a run ends with its test scores")
         return self

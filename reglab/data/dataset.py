@@ -12,6 +12,7 @@ from reglab import tasks
 from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
 from reglab.base.scaling import Scaling
+from reglab.base.text import brief, warn
 from reglab.data import readers, scaling, splits, tables, targets
 from reglab.data.columns import Columns
 from reglab.data.config import LARGE, DataConfig
@@ -127,6 +128,11 @@ def load(config: DataConfig, seed: int) -> Dataset:
     classes = task.encode(source.y_train[:]) if task and is_stratified else None
     rows, columns = splits.split(source, config, classes, seed), None
     train: Any = rows["train"]
+    if classes is not None and len(lost := np.setdiff1d(classes, classes[train])):
+        labels = brief([task.labels[k] for k in lost])  # type: ignore[union-attr]
+        warn(
+            f"every example of {labels} is held out, so the model cannot learn that; see data.split"
+        )
     if isinstance(source.x_train, tables.Table):
         columns = Columns.fit(source.x_train, train, {*config.target, *config.drop, config.group})
         encoded = source.arrays("x")

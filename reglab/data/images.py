@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from reglab.base.errors import UsageError
 from reglab.base.text import brief, warn
 from reglab.data.config import DataConfig
 from reglab.data.lazy import POOL, Lazy, cached
-from reglab.data.source import SPLITS, Source, check_size, example_shape
+from reglab.data.source import ARRAYS, SPLITS, Source, check_size, example_shape
 
 SUFFIXES = (
     ".png",
@@ -44,6 +45,8 @@ def read(folder: Path, config: DataConfig) -> Source | None:
         if len(loose) == len(files):
             raise UsageError(f"{folder} has images, but no folder for each class to hold them")
         warn(f"{folder}: not using {len(loose):,} images outside the classes, such as {loose[0]}")
+    if config.split == "last":
+        raise UsageError(f"{folder} is ordered by class, so data.split cannot be last")
     listings = {"train": files} | {
         split: _listing(part)
         for split, part in parts.items()
@@ -57,11 +60,17 @@ def read(folder: Path, config: DataConfig) -> Source | None:
             arrays[f"y_{split}"] = np.array([listing[file] for file in labelled])
         else:
             warn(f"not using {parts[split]}, which has no folder of images for each class")
+    paths = [file for name in ARRAYS[::2] if name in arrays for file in arrays[name].items]
     if not (is_sampled := config.samples(arrays["x_train"].nbytes)):
         arrays |= {name: _decoded(x) for name, x in arrays.items() if isinstance(x, Lazy)}
     mode: Any = "channels" if len(shape) == 3 else "global"
     return Source(
-        str(folder), **arrays, task="classification", standardize=mode, is_sampled=is_sampled
+        str(folder),
+        **arrays,
+        task="classification",
+        standardize=mode,
+        files=paths,
+        is_sampled=is_sampled,
     )
 
 
@@ -78,14 +87,21 @@ def read_test(folder: Path, like: Shape) -> Source | None:
 
 def _splits(folder: Path) -> dict[str, Path]:
     """A class may be called train too, but it holds no folders."""
-    names = {name: split for split in SPLITS for name in SPLITS[split]}
     folders = [entry for entry in _visible(folder) if entry.is_dir()]
-    parts = {names[f.name.lower()]: Path(f) for f in folders if f.name.lower() in names}
+    parts = {split: Path(entry) for entry in folders if (split := _split_of(entry))}
     if "train" not in parts or not any(entry.is_dir() for entry in _visible(parts["train"])):
+        is_below = folders and all("train" in map(_split_of, _visible(f)) for f in folders)
+        if is_below or {"train"} < parts.keys():
+            raise UsageError(f"{folder}: images go in train/CLASS/ and test/CLASS/, or in CLASS/")
         return {}
     if others := [entry.name for entry in folders if Path(entry) not in parts.values()]:
         warn(f"{folder}: not using {brief(others)}")
     return parts
+
+
+def _split_of(entry: os.DirEntry) -> str | None:
+    word = re.sub("[^a-z]|set|data|images|imgs|seg", "", entry.name.lower())
+    return next((split for split in SPLITS if word in SPLITS[split] and entry.is_dir()), None)
 
 
 def _listing(folder: Path) -> dict[str, str]:

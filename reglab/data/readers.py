@@ -8,6 +8,7 @@ import numpy as np
 
 from reglab.base.errors import UsageError, suggest
 from reglab.base.home import local_copy
+from reglab.base.text import warn
 from reglab.data import arrays, embedded, images, originals, splits, tables, tokens
 from reglab.data.config import DataConfig
 from reglab.data.source import Source, reading
@@ -19,13 +20,15 @@ def read(config: DataConfig, seed: int) -> Source:
     unused = {
         "target": not is_table and not str(config.path).lower().endswith(".npy"),
         "drop": not is_table,
+        "categories": not is_table,
         "group": source.groups is None,
     }
     if key := next((key for key in unused if unused[key] and getattr(config, key)), None):
         raise UsageError(f"data.{key.replace('group', 'split')} names no column of {source.name}")
     if config.test_path:
         like, text = ((), source.x_train.text_columns) if is_table else (source.x_train.shape, ())
-        test = read_test(local_copy(config.test_path), config, like[1:], text)
+        own = config if is_table else config.model_copy(update={"target": ()})
+        test = read_test(local_copy(config.test_path), own, like[1:], text)
         if isinstance(test.x_train, tables.Table) != is_table:
             raise UsageError("data.path and data.test_path must both be tables, or neither")
         if test.y_train is None and source.y_train is not None:
@@ -35,7 +38,8 @@ def read(config: DataConfig, seed: int) -> Source:
             )
         x_test = test.x_train if is_table or source.is_sampled else test.x_train[:]
         source = dataclasses.replace(source, x_test=x_test, y_test=test.y_train)
-    return tokens.examples(source, config) if is_tokens(source, config) else source
+    is_tokens = config.task == "tokens" or source.y_train is None
+    return tokens.examples(source, config) if is_tokens else source
 
 
 def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]) -> Source:
@@ -44,9 +48,13 @@ def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]
     Images take the shape `like`, and a table's `text` columns are not read as numbers.
     """
     if tables.is_table(path):
-        table = _read_table(path, config, text)
-        has_targets = config.target and set(config.target) <= set(table.header)
-        return Source(table.name, table, table.targets(config.target) if has_targets else None)
+        table, y = _read_table(path, config, text), None
+        try:
+            if config.target and set(config.target) <= set(table.header):
+                y = table.targets(config.target)
+        except UsageError as error:  # predictions need no targets
+            warn(str(error))
+        return Source(table.name, table, y)
     _check_exists(path)
     if arrays.holds_arrays(path):
         return arrays.read_test(path, config)
@@ -57,10 +65,6 @@ def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]
     if source.x_test is None:
         return source
     return Source(source.name, source.x_test, source.y_test)
-
-
-def is_tokens(source: Source, config: DataConfig) -> bool:
-    return config.task == "tokens" or source.y_train is None
 
 
 def _read_path(path: Path, config: DataConfig) -> Source:
@@ -80,9 +84,14 @@ def _read_path(path: Path, config: DataConfig) -> Source:
 
 
 def _table(path: Path, config: DataConfig) -> Source:
-    table = _read_table(path, config)
-    for name in set(config.drop) - set(table.header):
-        raise UsageError(f"data.drop: there is no column {name!r}; {suggest(name, table.header)}")
+    if config.task == "tokens":
+        raise UsageError(f"{path} is a table, but data.task is tokens; try the table config")
+    table = _read_table(path, config, config.categories)
+    for key in ("drop", "categories"):
+        for name in set(getattr(config, key)) - set(table.header):
+            raise UsageError(
+                f"data.{key}: there is no column {name!r}; {suggest(name, table.header)}"
+            )
     y, groups = table.targets(config.target), table.groups(config.group) if config.group else None
     return Source(table.name, table, y, standardize="columns", groups=groups)
 
@@ -105,7 +114,8 @@ def _named(config: DataConfig, seed: int) -> Source:
 
 def _check_exists(path: Path) -> None:
     if not path.exists():
-        raise UsageError(f"data.path: {path} does not exist")
+        hint = "; a pattern must end as a table's name does, such as *.csv" * ("*" in str(path))
+        raise UsageError(f"data.path: {path} does not exist{hint}")
 
 
 def _unknown(path: Path) -> Source:

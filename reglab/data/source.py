@@ -33,6 +33,7 @@ class Source:
         task, standardize: what `auto` should mean, where the form of the data tells.
         known: the whole task, where the targets need not be read for it.
         groups: of the training examples, for `data.split`.
+        files: that of each row, for a folder of images.
         is_sampled: whether it is read in parts, so that a sample must stand for it.
     """
 
@@ -47,6 +48,7 @@ class Source:
     y_val: Any = None
     known: Task | None = None
     groups: np.ndarray | None = None
+    files: list[str] | None = None
     is_sampled: bool = False
 
     def arrays(self, role: str = "") -> dict[str, Any]:

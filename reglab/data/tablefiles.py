@@ -6,7 +6,7 @@ import glob
 import gzip
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from reglab.base.errors import UsageError
-from reglab.base.text import brief
+from reglab.base.text import brief, warn
 from reglab.data import cells
 from reglab.data.cells import CODE, GAPS, POINT
 from reglab.data.lazy import POOL
@@ -24,6 +24,7 @@ HEAD = 500  # the rows that show how a file writes its numbers
 TITLE = re.compile(r'("[^"]*"|(?!")[^,;\t|]*)[,;|\s]*')  # one cell, perhaps padded
 STRAY = re.compile(r'[^",;|\s]"[^",;|\s]')
 ENCODING = "set data.encoding to the file's own, such as cp1252 or utf-16"
+csv.field_size_limit(2**30)
 
 
 def read(
@@ -38,7 +39,8 @@ def read(
     for name in sorted(found):
         with _reading(name):
             if name.lower().endswith(PARQUET):
-                frames[name] = pl.read_parquet(Path(name), glob=False)
+                frame = pl.read_parquet(Path(name), glob=False, hive_partitioning=len(found) > 1)
+                frames[name] = frame.rename(str.strip)
             else:
                 frames[name], style = _Csv(name, encoding).read(text)
                 styles.update(style)
@@ -59,14 +61,17 @@ def read(
     return Table(str(path), tuple(header), _columns(whole, text, styles or [POINT]), sizes)
 
 
-def from_frame(frame: Any, text: Collection[str] = ()) -> Table:
-    """A pandas, Polars or Arrow table, or a dict of columns."""
-    if isinstance(frame, Mapping):
-        frame = {str(name): c if np.ndim(c) else [c] for name, c in frame.items()}
+def from_frame(frame: Any, wanted: Collection[str], text: Collection[str] = ()) -> Table:
+    """The `wanted` columns of a pandas, Polars or Arrow table, or of a dict."""
+    names = {
+        str(n).strip(): n for n in getattr(frame, "column_names", getattr(frame, "columns", frame))
+    }
+    given = {name: frame[key] for name, key in names.items() if name in wanted}
     with _reading("the frame"):
-        frame = pl.DataFrame(frame, strict=False, nan_to_null=True).rename(str.strip)
+        given = {name: column if np.ndim(column) else [column] for name, column in given.items()}
+        frame = pl.DataFrame(given, strict=False, nan_to_null=True)
     sizes = {"the frame": len(frame)}
-    return Table("the frame", tuple(frame.columns), _columns(frame, text, [POINT]), sizes)
+    return Table("the frame", tuple(names), _columns(frame, text, [POINT]), sizes)
 
 
 def _columns(frame: pl.DataFrame, text: Collection[str], styles: cells.Styles) -> dict[str, Any]:
@@ -95,9 +100,12 @@ class _Csv:
             self.source = Path(name) if is_plain else ("".join(lines) + file.read()).encode()
         while not header[-1]:
             header.pop()
-        self.header = [cell or f"Unnamed: {i}" for i, cell in enumerate(header)]
+        unnamed = "Unnamed: {}" + ".1" * ("Unnamed: 0" in header)  # as pandas calls them
+        self.header = [cell or unnamed.format(i) for i, cell in enumerate(header)]
         numbers = [float(x) for cell in header if POINT.fullmatch(x := cell.replace(",", "."))]
-        if 2 * len(numbers) >= len(header) and numbers != sorted(set(numbers)):  # years ascend
+        order = sorted(set(numbers))  # years ascend, and a spectrum's many columns may descend
+        is_axis = numbers == order or (len(order) > 9 and numbers == order[::-1])
+        if 2 * len(numbers) >= len(header) and not is_axis:
             raise UsageError(f"{name}, line {start + 1} is no header; add the columns' names")
         if len(set(self.header)) < len(header):
             raise UsageError(f"{name} has two columns {max(self.header, key=self.header.count)!r}")
@@ -143,7 +151,10 @@ class _Csv:
             frame = frame.select(pl.all().str.strip_chars().replace("", None))
         if all(frame[name].has_nulls() for name in floats):
             is_blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
-            frame = frame.remove(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))
+            is_empty = frame.select(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))[:, 0]
+            frame = frame.remove(is_empty)
+            if not most and not is_empty.is_sorted():
+                warn(f"{self.name}: its {is_empty.sum():,} empty rows are skipped, and not counted")
         has_more = any(frame[name].is_not_null().any() for name in spare)
         if not most and (has_more or frame[self.header[-1]].has_nulls()):
             self._check_rows()

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Column(NamedTuple):
     kind: str = "number"  # or "text", or "date" in days since 1970
     levels: tuple[str, ...] = ()
     fault: tuple[int, str] | None = None  # a row and its fault, which matters only on use
+
+    def decoded(self, meanings: Any, gap: Any) -> np.ndarray:
+        """For text: in each row, the meaning of its level."""
+        return np.array([*meanings, gap])[np.nan_to_num(self.values, nan=-1).astype(int)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +49,8 @@ class Table:
             hint += f" It has {listed(self.header)}" * hint.endswith("?")
             raise UsageError(f"{self.name} has no column {name!r}; {hint:.600}")
         if column.fault and role != "group":
-            way_out = ", or add the column to data.drop" * (role == "input")
-            raise self.error(name, column.fault[0], f"{column.fault[1]}. Correct it{way_out}")
+            way_out = "add the column to data.categories" + " or data.drop" * (role == "input")
+            raise self.error(name, column.fault[0], f"{column.fault[1]}. Correct it, or {way_out}")
         if role != "input" and (gaps := np.flatnonzero(np.isnan(column.values))).size:
             cause = f"the {role} is missing; fill or remove such rows ({len(gaps)} in all)"
             raise self.error(name, int(gaps[0]), cause)
@@ -57,7 +61,7 @@ class Table:
             raise UsageError(f"set data.target to a column of {self.name}: {listed(self.header)}")
         first, *others = columns = [self.column(name, "target") for name in names]
         if first.levels and not others:
-            return np.array(first.levels)[first.values.astype(int)]
+            return first.decoded(first.levels, "")
         if text := [name for name in names if name in self.text_columns]:
             raise self.error(text[0], 0, "this is text, but several data.target must be numbers")
         y = np.stack([column.values for column in columns], axis=1) if others else first.values

@@ -31,10 +31,14 @@ def read_text(path: Path, config: DataConfig) -> Source:
 def examples(source: Source, config: DataConfig) -> Source:
     """Each split is one stretch of the tokens, so no window has a part in two of them."""
     for name, ids in source.arrays().items():
-        if ids.dtype.kind not in "iu" or ids.ndim not in (1, 2) or not ids.size:
+        if (
+            ids.dtype.kind not in "iu"
+            or ids.ndim not in (1 + (source.y_train is not None), 2)
+            or not ids.size
+        ):
             raise UsageError(
-                f"{source.name}: tokens are integers on one axis, or in rows, but {name} is "
-                f"{ids.dtype}{list(ids.shape)}"
+                f"{source.name}: tokens are integers on one axis, or in rows as any targets are, "
+                f"but {name} is {ids.dtype}{list(ids.shape)}"
             )
     parts = {name[2:]: ids for name, ids in source.arrays("x").items()}
     if source.x_train.ndim == 1:
@@ -44,7 +48,10 @@ def examples(source: Source, config: DataConfig) -> Source:
                 held = how_many(wanted, len(ids) / config.context, 0.1, MOST_HELD / config.context)
                 parts["train"], parts[split] = np.split(ids, [-max(held, 1) * config.context - 1])
     size = config.vocabulary or (source.known and source.known.outputs)
-    size = size or 1 + max(int(ids.max()) for ids in source.arrays().values())
+    if not size:
+        size = 1 + max(int(ids.max()) for ids in source.arrays().values())
+        if (least := min(ids.min() for ids in source.arrays().values())) < 0:
+            raise UsageError(f"{source.name}: token ids start at 0, but one is {least}")
     if not 1 < size <= MAX_VOCABULARY:
         raise UsageError(f"{source.name}: the vocabulary must have 2 to 2²² ids, not {size:,}")
     arrays: dict[str, Any] = {}
