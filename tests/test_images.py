@@ -83,6 +83,7 @@ def test_mixed_sizes_are_resized_and_an_edit_is_seen():
     assert load().input_shape == (64, 64)
     save("set/b/0.bmp", flat(200, (5, 5)))
     np.testing.assert_allclose(load().source.x_train.mean((1, 2)), [50, 200], atol=1)
+    assert len(list(Path("cache").rglob("*.npz"))) == 1
     assert load(image_size=8).input_shape == (8, 8)
 
 

@@ -9,6 +9,7 @@ import pytest
 from sklearn import datasets
 
 import train
+from reglab import data
 from reglab.base.errors import UsageError
 from reglab.data import tablefiles, tables
 from reglab.data.columns import Columns
@@ -109,6 +110,7 @@ def test_cells_that_are_text(labels):
         ("a,y\n", "no rows"),
         ("a,b,y\n1,2,0\n3,4\n5,6,1\n", "line 3: '3,4' has fewer cells"),
         ("Title\n\na;y\n1;0\n3;1\n5;6;1\n", "line 6: '5;6;1' has more cells"),
+        ('a,b,y\n"u,v",2,\n3,4\n', "line 3: '3,4' has fewer cells"),
         ("a,y\nr1,1,0\nr2,2,1\n", "line 2: .* more cells"),
         ("Results, final\na,b,y\n1,2,0\n", "line 2: .* remove any title"),
         ('a,y\n1,0\n"2,1\n3,0\n', "quote"),
@@ -120,6 +122,9 @@ def test_cells_that_are_text(labels):
         ("a,y\n$1,0\n$2,1\n", r"row 1: '\$1' is not a number"),
         ('a,y\n7,0\n"1,234",1\n', "row 2: '1,234' is ambiguous"),
         ("a;y\n7;0\n1.234;1\n", "row 2: '1.234' is ambiguous"),
+        ("a\ty\n950\t0\n1.200\t1\n", "row 2: '1.200' is ambiguous"),
+        ("a;y\n" + "0,5;0\n" * 600 + "1.5;1\n", "row 601: '1.5' is not a number"),
+        ("a;y\n" + "7;0\n" * 600 + "1.234;1\n", "row 601: '1.234' is ambiguous"),
         ("a,y\n01/02/2024,0\n03/02/2024,1\n", "row 1: '01/02/2024' is not a date"),
         ("a,y\n13 Feb 2024,0\n2-Mar-24,1\n", "row 1: '13 Feb 2024' is not a date"),
         ("a,y\n" + "1,0\n" * 3000 + '"2,1\n3,0\n', "quote"),
@@ -192,6 +197,14 @@ def test_the_command_trains_and_predicts_alike_on_csv_and_parquet(load):
     assert np.corrcoef(predicted["target"], held["target"])[0, 1] > 0.5
     by_name = load_run("csv").predict(held[held.columns[::-1]])
     np.testing.assert_allclose(by_name, predicted["target"], 1e-5)
+
+
+def test_parts_are_in_the_order_of_their_numbers_and_never_the_test_file():
+    for number in (1, 10, 2):
+        Path(f"p{number}.csv").write_text(f"a,y\n1,{number}\n")
+    assert tablefiles.read(Path("p*.csv")).targets(["y"]).tolist() == [1, 2, 10]
+    with pytest.raises(UsageError, match="narrow its pattern"):
+        data.load(data.DataConfig(path="p*.csv", test_path="p2.csv", target="y"), 0)
 
 
 def test_targets():

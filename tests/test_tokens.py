@@ -36,6 +36,9 @@ def test_a_text_is_the_same_however_it_was_saved():
     Path("b.TXT").write_text(text, "utf-8-sig", newline="\r\n")
     Path("c.txt").write_text(text, "utf-16")
     assert load("a.txt").sha256 == load("b.TXT").sha256 == load("c.txt", encoding="utf-16").sha256
+    Path("d.txt").write_text(text * 400 + "a" + text * 400)
+    Path("e.txt").write_text(text * 400 + "b" + text * 400)
+    assert load("d.txt").sha256 != load("e.txt").sha256
     with pytest.raises(UsageError, match=r"data\.encoding"):
         load("c.txt")
 

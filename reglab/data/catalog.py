@@ -158,8 +158,9 @@ def _prepared(
         task = Classification(tuple(range(builder.info.features[keys[1]].num_classes)))
         return Source(builder.name, **_splits(splits, stream), known=task, is_sampled=True)
     check_size(builder.name, math.prod(shape) * splits.total_num_examples)
-    identity = [str(builder.data_dir), builder.info.as_json, side]
-    arrays = cached(identity, lambda: _splits(splits, decode))
+    arrays = cached(
+        [str(builder.data_dir), side], builder.info.as_json, lambda: _splits(splits, decode)
+    )
     return Source(builder.name, **arrays, task="classification")
 
 

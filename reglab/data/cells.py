@@ -24,11 +24,23 @@ Styles = Collection[re.Pattern]
 def styles_of(cells: Collection[str], delimiter: str) -> Styles:
     """The ways to write a number that `cells` leave open; with both, 1.234 is ambiguous."""
     commas = [cell for cell in cells if "," in cell and AMOUNT.fullmatch(cell)]
-    if delimiter != ";" and not commas:
+    if delimiter == "," and not commas:
         return [POINT]
     has_point = any(POINT.fullmatch(cell) and not COMMA.fullmatch(cell) for cell in cells)
     has_comma = any(COMMA.fullmatch(cell) and not POINT.fullmatch(cell) for cell in commas)
     return [POINT, COMMA] if has_point == has_comma else [POINT] if has_point else [COMMA]
+
+
+def as_floats(cells: pl.Series, styles: Styles) -> pl.Series:
+    """All at once, if each is a gap or plainly a number. Otherwise they stay as they are."""
+    text = cells
+    if COMMA in styles:  # a cell that these do not match is spoilt
+        form = r"([1-9]\d?\d?(\.\d{3})+|\d*)(,\d+)?" if POINT not in styles else r"\d+"
+        text = cells.set(~cells.str.contains(rf"^[-+]?{form}([eE][-+]?\d+)?$").fill_null(True), "x")
+        text = text.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+    numbers = text.cast(pl.Float64, strict=False)
+    others = cells.filter(numbers.is_null()).drop_nulls().unique()
+    return numbers if set(others.str.to_lowercase()) <= GAPS else cells
 
 
 def column(cells: pl.Series, is_text: bool, styles: Styles = (POINT,)) -> Column:

@@ -73,7 +73,8 @@ class Dataset:
         if source.is_sampled:
             rows = [splits.sample(splits.Rest(len(a), np.arange(0)), FINGERPRINTED) for a in arrays]
             arrays = [(np.array(len(a)), a[r]) for a, r in zip(arrays, rows, strict=True)]
-        return sha256([arrays, source.groups, self.columns and np.array(self.columns.names)])
+        names = source.digest or (self.columns and self.columns.names)
+        return sha256([arrays, source.groups, names and np.array(names)])
 
     @functools.cached_property
     def examples(self) -> Examples:

@@ -145,7 +145,9 @@ def _images(files: list[str], shape: Shape, dtype: Any) -> Lazy:
 def _decoded(x: Lazy) -> np.ndarray:
     check_size("the folder of images", x.nbytes)
     versions = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, x.items)]
-    return cached([x.items, versions, x.shape], lambda: {"x": x[:]})["x"]
+    return cached(
+        [os.path.commonpath(x.items), x.example], [x.items, versions], lambda: {"x": x[:]}
+    )["x"]
 
 
 def _decode(file: str, shape: Shape) -> np.ndarray:

@@ -52,12 +52,16 @@ class Lazy:
         return values
 
 
-def cached(identity: Any, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def cached(name: Any, version: Any, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """The arrays that `make` gives, which one process makes while any others wait."""
-    (folder := cache_folder() / "decoded").mkdir(parents=True, exist_ok=True)
-    path = folder / f"{json_sha256(identity)[:24]}.npz"
-    with filelock.FileLock(path.with_suffix(".lock")):
+    (folder := cache_folder() / "decoded" / json_sha256(name)[:16]).mkdir(
+        parents=True, exist_ok=True
+    )
+    path = folder / f"{json_sha256(version)[:16]}.npz"
+    with filelock.FileLock(folder / "lock"):
         if not path.exists():
+            for outdated in folder.glob("*.npz"):
+                outdated.unlink()
             np.savez(partial := path.with_suffix(".partial.npz"), **make())
             partial.replace(path)
     with np.load(path) as arrays:

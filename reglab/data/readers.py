@@ -31,6 +31,8 @@ def read(config: DataConfig, seed: int) -> Source:
         test = read_test(local_copy(config.test_path), own, like[1:], text)
         if isinstance(test.x_train, tables.Table) != is_table:
             raise UsageError("data.path and data.test_path must both be tables, or neither")
+        if is_table and test.x_train.sizes.keys() & source.x_train.sizes.keys():
+            raise UsageError("data.path matches the file of data.test_path; narrow its pattern")
         if test.y_train is None and source.y_train is not None:
             raise UsageError(
                 f"data.test_path: {test.name} has no targets. Train without it, and then predict "

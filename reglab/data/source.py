@@ -34,6 +34,7 @@ class Source:
         known: the whole task, where the targets need not be read for it.
         groups: of the training examples, for `data.split`.
         files: that of each row, for a folder of images.
+        digest: of what its examples are cut from, where a sample of them would miss an edit.
         is_sampled: whether it is read in parts, so that a sample must stand for it.
     """
 
@@ -49,6 +50,7 @@ class Source:
     known: Task | None = None
     groups: np.ndarray | None = None
     files: list[str] | None = None
+    digest: str | None = None
     is_sampled: bool = False
 
     def arrays(self, role: str = "") -> dict[str, Any]:

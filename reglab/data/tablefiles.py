@@ -36,7 +36,7 @@ def read(
         raise UsageError(f"{path} does not exist, and no file matches it")
     frames: dict[str, pl.DataFrame] = {}
     styles: set[re.Pattern] = set()
-    for name in sorted(found):
+    for name in sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name)):
         with _reading(name):
             if name.lower().endswith(PARQUET):
                 frame = pl.read_parquet(Path(name), glob=False, hive_partitioning=len(found) > 1)
@@ -51,7 +51,8 @@ def read(
     with _reading(path):
         parts = list(frames.values())
         # Where one file has text, another's numbers must be as they were written.
-        if mixed := {n for n in header if len({part.schema.get(n) for part in parts}) > 1}:
+        schemas = [part.schema for part in parts]
+        if mixed := {n for n in header if len({schema.get(n) for schema in schemas}) > 1}:
             names = [name for name in frames if not name.lower().endswith(PARQUET)]
             parts = [_Csv(n, encoding).read({*text, *mixed})[0] for n in names] or parts
         whole = pl.concat(parts, how="diagonal_relaxed").drop(drop, strict=False)
@@ -96,6 +97,7 @@ class _Csv:
             rows = csv.reader(lines[start:], delimiter=self.delimiter, skipinitialspace=True)
             header, self.skip = [cell.strip() for cell in next(rows)], start + rows.line_num
             self.width = max(map(len, [header, *itertools.islice(rows, 1)]))
+            self.marks_above = "".join(lines[: self.skip]).count(self.delimiter)
             is_plain = encoding == "utf-8" and file.newlines in ("\n", "\r\n")
             self.source = Path(name) if is_plain else ("".join(lines) + file.read()).encode()
         while not header[-1]:
@@ -115,20 +117,16 @@ class _Csv:
         head = self._frame((), HEAD)
         seen = {s.name: {c for c in s.to_list() if c and c.lower() not in GAPS} for s in head}
         styles = cells.styles_of(set().union(*seen.values()), self.delimiter)
-        plain = {n for n in seen if all(map(POINT.fullmatch, seen[n])) and styles == [POINT]}
+        plain = {n for n in seen if any(all(map(style.fullmatch, seen[n])) for style in styles)}
         plain -= {n for n in plain if n in text or any(map(CODE.fullmatch, seen[n]))}
-        with contextlib.suppress(pl.exceptions.ComputeError):  # such as NA among numbers
-            return self._frame(plain), styles
+        if styles == [POINT]:
+            with contextlib.suppress(pl.exceptions.ComputeError):  # such as NA among numbers
+                return self._frame(plain), styles
         frame = self._frame(())
-        for series in frame.select(pl.col(plain)):
-            numbers = series.cast(pl.Float64, strict=False)
-            others = series.filter(numbers.is_null()).drop_nulls().unique()
-            if set(others.str.to_lowercase()) <= GAPS:
-                frame = frame.with_columns(numbers)
-        return frame, styles
+        columns = POOL.map(lambda s: cells.as_floats(s, styles) if s.name in plain else s, frame)
+        return pl.DataFrame(list(columns)), styles
 
     def _frame(self, floats: Collection[str], most: int | None = None) -> pl.DataFrame:
-        """Polars pads a short row with gaps, so gaps at a row's end call for a check."""
         schema = {name: pl.Float64 if name in floats else pl.String for name in self.header}
         spare = {f"\0{k}": pl.String for k in range(len(schema), self.width)}
         try:
@@ -147,18 +145,30 @@ class _Csv:
             if not floats:
                 self._check_rows()
             raise
+        if not most and self._may_be_ragged(frame):
+            self._check_rows()
         if not floats:
             frame = frame.select(pl.all().str.strip_chars().replace("", None))
-        if all(frame[name].has_nulls() for name in floats):
+        if all(series.has_nulls() for series in frame if series.name in floats):
             is_blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
             is_empty = frame.select(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))[:, 0]
             frame = frame.remove(is_empty)
             if not most and not is_empty.is_sorted():
                 warn(f"{self.name}: its {is_empty.sum():,} empty rows are skipped, and not counted")
-        has_more = any(frame[name].is_not_null().any() for name in spare)
-        if not most and (has_more or frame[self.header[-1]].has_nulls()):
-            self._check_rows()
         return frame[:, : len(schema)]
+
+    def _may_be_ragged(self, frame: pl.DataFrame) -> bool:
+        """Polars pads a short row with gaps, but then the file is short of delimiters."""
+        if any(spare.is_not_null().any() for spare in frame[:, len(self.header) :]):
+            return True
+        if not frame[self.header[-1]].has_nulls():
+            return False
+        content = self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+        quoted = frame.select(
+            pl.col(pl.String).str.count_matches(self.delimiter, literal=True).sum()
+        )
+        marks = content.count(self.delimiter.encode()) - self.marks_above - quoted.to_numpy().sum()
+        return marks != len(frame) * (self.width - 1)
 
     def _check_rows(self) -> None:
         """Names the first line at fault, which Polars does not."""

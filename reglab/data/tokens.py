@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
 from reglab.data.config import DataConfig
 from reglab.data.source import Source, check_size, reading
@@ -58,7 +59,8 @@ def examples(source: Source, config: DataConfig) -> Source:
     for split, ids in parts.items() if source.y_train is None else ():
         stride = 1 if split == "train" else config.context
         arrays[f"x_{split}"], arrays[f"y_{split}"] = windows(source.name, ids, config, stride)
-    return dataclasses.replace(source, **arrays, known=Tokens(size), is_sampled=True)
+    digest = None if config.samples(source.x_train.nbytes) else sha256(source.arrays())
+    return dataclasses.replace(source, **arrays, known=Tokens(size), digest=digest, is_sampled=True)
 
 
 def windows(
