@@ -26,8 +26,9 @@ TIMED = (25, 500, False), (25, 500, True), (54, 300, False), (54, 2000, False)
 OURS, LEGENDRE, PLAIN = "find", "OMP-CV, Legendre", "STLSQ, defaults"
 METHODS = [OURS, "LassoCV", "OMP-CV"]
 if HAS_PEERS := all(map(importlib.util.find_spec, ["abess", "pysindy"])):
-    import abess
-    import pysindy
+    with warnings.catch_warnings(action="ignore"):
+        import abess
+        import pysindy
 
     METHODS += ["STLSQ", "abess"]
 INPUTS = ["around 0", "positive"]

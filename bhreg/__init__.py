@@ -4,12 +4,11 @@ from bhreg.audit import diagnostics, ratio_curve, sup_bounds, worst_response
 from bhreg.basis import Basis, basis_from_exponents, full_basis, random_basis
 from bhreg.finder import find
 from bhreg.found import Found
-from bhreg.layer import Polynomial
+from bhreg.layer import Polynomial, output_scale
 from bhreg.polynomial import evaluate, monomials, normalize
 from bhreg.pruning import Pruned, prune
 from bhreg.ratio import bound, probe_penalty
 from bhreg.regularizer import PRESETS, Info, Spec, State, penalty
-from bhreg.scales import output_scale
 from bhreg.text import formula
 
 __all__ = [

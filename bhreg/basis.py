@@ -40,28 +40,20 @@ class Basis:
         return len(self.cells)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Basis) or self._sizes != other._sizes:
+        if not isinstance(other, Basis) or repr(self) != repr(other):
             return False
-        if any(isinstance(basis.factors, jax.core.Tracer) for basis in (self, other)):
-            return self is other
-        return self is other or np.array_equal(self.factors, other.factors)
+        is_traced = any(isinstance(basis.factors, jax.core.Tracer) for basis in (self, other))
+        return self is other or (not is_traced and np.array_equal(self.factors, other.factors))
 
     def __hash__(self) -> int:
-        return hash(self._sizes)
-
-    @property
-    def _sizes(self) -> tuple[int, ...]:
-        return self.n, self.degree, self.support, len(self)
+        return hash(repr(self))
 
     def __repr__(self) -> str:
         return f"Basis(n={self.n}, degree={self.degree}, support={self.support}, terms={len(self)})"
 
     def exponents(self) -> Int[np.ndarray, "terms n"]:
         """The exponents α of each term, in the order of the coefficients."""
-        powers, variables = np.divmod(np.asarray(self.factors), self.n)
-        alpha = np.zeros((len(self), self.n), np.int32)
-        np.add.at(alpha, (np.arange(len(self))[:, None], variables), powers)
-        return alpha
+        return exponents(np.asarray(self.factors), self.n)
 
     def degrees(self) -> Int[np.ndarray, " terms"]:
         """The total degree |α| of each term."""
@@ -70,8 +62,7 @@ class Basis:
     def subset(self, terms: Int[ArrayLike, " kept"]) -> "Basis":
         """The terms at these positions, in that order. It keeps the degree and the support."""
         factors = np.asarray(self.factors)[np.asarray(terms)]
-        _check_distinct("terms", factors)
-        return _basis(self.n, self.degree, self.support, factors)
+        return _distinct("terms", _basis(self.n, self.degree, self.support, factors))
 
     def without_blocks(self) -> "Basis":
         """The same terms, all gathered. That suits a few: bases of one length compile once."""
@@ -122,19 +113,20 @@ def basis_from_exponents(alpha: Int[ArrayLike, "terms n"]) -> Basis:
     if (alpha < 0).any() or (alpha != np.round(alpha)).any():
         raise ValueError("alpha must hold non-negative integers")
     check_sizes(degree=(degree := int(alpha.sum(1).max(initial=1))))
-    n = alpha.shape[1]
-    terms, variables = np.nonzero(alpha)
-    slots = np.arange(len(terms)) - np.searchsorted(terms, terms)
-    factors = np.zeros((len(alpha), slots.max(initial=0) + 1), np.int32)
-    factors[terms, slots] = alpha[terms, variables].astype(np.int32) * n + variables
-    basis = _basis(n, degree, factors.shape[1], factors)
-    _check_distinct("alpha", basis.factors)
-    return basis
+    n, support = alpha.shape[1], int(np.count_nonzero(alpha, 1).max(initial=1))
+    factors = np.sort(np.where(alpha, alpha.astype(np.int32) * n + np.arange(n, dtype=np.int32), 0))
+    return _distinct("alpha", _basis(n, degree, support, factors[:, -support:]))
 
 
 def _basis(n: int, degree: int, support: int, factors: np.ndarray) -> Basis:
     factors = -np.sort(-factors.astype(np.int32), axis=1)
     return Basis(int(n), int(degree), int(support), factors, *arrange(factors, n))
+
+
+def exponents(factors: Int[np.ndarray, "terms support"], n: int) -> Int[np.ndarray, "terms n"]:
+    alpha = np.zeros((len(factors), n), np.int32)
+    np.add.at(alpha, (np.arange(len(factors))[:, None], factors % n), factors // n)
+    return alpha
 
 
 def check_sizes(**sizes: int) -> None:
@@ -145,6 +137,7 @@ def check_sizes(**sizes: int) -> None:
         raise ValueError(f"degree is {sizes['degree']}, past the limit of {MAX_DEGREE}")
 
 
-def _check_distinct(name: str, factors: np.ndarray) -> None:
-    if len(unique_rows(factors)[0]) < len(factors):
+def _distinct(name: str, basis: Basis) -> Basis:
+    if len(unique_rows(basis.factors)[0]) < len(basis):
         raise ValueError(f"{name} lists the same term twice")
+    return basis

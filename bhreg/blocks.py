@@ -61,24 +61,18 @@ def arrange(
             block = blocks[tuple(row[k] for k in others), len(lead)]
             block[row[lead[0]]] = terms, offsets, math.prod(axes)
 
-    stacks, cells, filled = _stack(blocks), np.full(len(factors), -1, np.int32), 0
-    for block in [blocks[tail, stack.leading] for stack in stacks for tail in stack.tails]:
-        for terms, offsets, size in block.values():
+    # A stack is one batched product, which compiles once and spreads over the cores.
+    shapes: dict[tuple, dict] = collections.defaultdict(dict)
+    for (tail, leading), block in blocks.items():
+        shapes[leading, len(block), len(tail)][tail] = block
+    stacks, cells, filled = [], np.full(len(factors), -1, np.int32), 0
+    for (leading, *_), same in shapes.items():
+        stacks.append(Stack(tuple(map(tuple, same.values())), tuple(same), leading))
+        for terms, offsets, size in [lead for block in same.values() for lead in block.values()]:
             cells[terms], filled = filled + offsets, filled + size
     scattered = np.flatnonzero(cells < 0)
     cells[scattered] = filled + np.arange(len(scattered))
-    return stacks, factors[scattered], cells
-
-
-def _stack(blocks: dict[tuple, dict]) -> tuple[Stack, ...]:
-    """A stack is one batched product, which compiles once and spreads over the cores."""
-    shapes = collections.defaultdict(list)
-    for (tail, leading), leads in blocks.items():
-        shapes[len(leads), len(tail), leading].append(tail)
-    return tuple(
-        Stack(tuple(tuple(blocks[tail, leading]) for tail in tails), tuple(tails), leading)
-        for (*_, leading), tails in shapes.items()
-    )
+    return tuple(stacks), factors[scattered], cells
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from bhreg import combinatorics
-from bhreg.basis import basis_from_exponents, check_sizes, full_basis
+from bhreg.basis import basis_from_exponents, check_sizes, exponents, full_basis
 from bhreg.found import Found, merge
 from bhreg.powers import design, finite, units_of
-from bhreg.screening import as_powers
 from bhreg.search import Search, search
 from bhreg.selection import standardize
 
@@ -81,12 +80,10 @@ def _fit(
 ) -> dict[int, Found]:
     """Least squares on all the rows, for the best set of each size."""
     sets = {size: terms for size, (_, terms) in sorted(search.walk.records.items())}
-    union = [(), *sorted({term for terms in sets.values() for term in terms})]
+    screen, constant = search.screen, (0,) * search.screen.basis.factors.shape[1]
+    union = sorted({constant}.union(*sets.values()))
     alpha, origin = np.zeros((len(union), len(names)), int), np.zeros(len(names))
-    origin[kept] = search.screen.origin
-    for row, term in zip(alpha, union, strict=True):
-        for j, power in as_powers(term, len(kept)).items():
-            row[kept[j]] = power
+    alpha[:, kept], origin[kept] = exponents(np.array(union), len(kept)), screen.origin
     units, unit, basis = units_of(x - origin), units_of(y), basis_from_exponents(alpha)
     with np.errstate(over="ignore", divide="ignore"):
         scales, triangle = unit / np.prod(units**alpha, 1), np.zeros((0, len(union) + 1))
@@ -109,9 +106,7 @@ def _fit(
             if change @ change <= 0.01 * error + search.walk.floor:
                 break
         order = np.argsort(-np.abs(coeffs) * np.linalg.norm(part[1:], axis=0), kind="stable")
-        figures = (scales[columns] * [coeffs, np.sqrt(variances)])[:, order]
+        values, errors = (scales[columns] * [coeffs, np.sqrt(variances)])[:, order]
         mean = unit * error / len(x) * unit
-        path[size] = Found(
-            alpha[columns[order]], figures[0], figures[1], mean, origin, names, digits
-        )
+        path[size] = Found(alpha[columns[order]], values, errors, mean, origin, names, digits)
     return path

@@ -50,9 +50,10 @@ class Found:
         return values.reshape(x.shape[:-1] + self.coeffs.shape[1:])
 
     def formula(self, *, digits: int | None = None) -> str:
-        """A line for each output, such as `9.81·m·h + 0.5·m·v^2`."""
+        """A line for each output, in the order of `coeffs`: `9.81·m·h + 0.5·m·v^2`."""
         style: Any = {"digits": digits or self.digits, "names": self.names, "origin": self.origin}
-        return "\n".join(text.formula(c, self.basis, **style) for c in np.atleast_2d(self.coeffs.T))
+        columns = np.atleast_2d(self.coeffs.T)
+        return "\n".join(text.formula(c, self.basis, sort=False, **style) for c in columns)
 
     def sizes(self, output: int = 0) -> dict[int, "Found"]:
         """One output's best formula for each number of terms, not counting the constant."""

@@ -3,14 +3,17 @@
 from typing import Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg import audit, regularizer
 from bhreg.basis import Basis
-from bhreg.polynomial import as_points, evaluate, normalize, widen
-from bhreg.scales import GAIN, measure, output_scale
+from bhreg.polynomial import as_points, divisor, evaluate, normalize, widen
+
+GAIN = 64.0  # so that Adam's short steps reach a standardised target, even at a rate of 0.001
+MOST_DAMPING = 1e6  # d! itself would overflow
 
 
 def small_normal(key: PRNGKeyArray, shape: Any, dtype: Any = None) -> Array:
@@ -66,7 +69,7 @@ class Polynomial(nn.Module):
             return as_points(normalize(h) if self.normalize else h, self.basis)
         h = as_points(h, self.basis)
         if self.is_initializing() and not self.has_variable("constants", "scales"):
-            for name, value in measure(h.reshape(-1, self.basis.n), self.basis, self.gain).items():
+            for name, value in _measure(h, self.basis, self.gain).items():
                 self.put_variable("constants", name, value)
         return h / jnp.broadcast_to(self.input_scales(), h.shape)
 
@@ -101,3 +104,42 @@ class Polynomial(nn.Module):
         if not self.has_variable("constants", name):
             raise ValueError('normalize="terms" needs the "constants" that init gave with "params"')
         return widen(self.get_variable("constants", name))
+
+
+def output_scale(basis: Basis) -> Float[Array, ""]:
+    """One over the monomials' root mean square, for h uniform on the surface of [−1, 1]ⁿ.
+
+    There one coordinate is ±1 and the others are uniform, so the mean square of a monomial is
+    (1 + 2|α|/n) / ∏ⱼ(2αⱼ + 1).
+    """
+    powers = basis.factors // basis.n
+    mean_squares = (1 + 2 * powers.sum(1) / basis.n) / (2.0 * powers + 1).prod(1)
+    return jnp.asarray(mean_squares.mean() ** -0.5)
+
+
+@jax.jit
+def _measure(h: Float[Array, "*batch n"], basis: Basis, gain: float) -> dict[str, Array]:
+    """Each input's largest size, and each term's gain over its root mean square after that.
+
+    An input or a term that is 0 throughout the batch counts as having size 1.
+    """
+    h = jax.lax.stop_gradient(h).reshape(-1, basis.n)
+    inputs = divisor(jnp.abs(h).max(0, initial=0))
+    blank = jnp.full(len(basis), jnp.zeros_like(h.sum()))  # to vary as h does under `shard_map`
+    # P is linear in c, so its gradient gives each term's mean without a design matrix.
+    squares = jax.grad(lambda c: evaluate(c, (h / inputs[None]) ** 2, basis).mean())(blank)
+    sizes = jnp.sqrt(divisor(squares))
+    return {"input_scales": inputs, "scales": (gain * _damping(basis)).astype(h.dtype) / sizes}
+
+
+def _damping(basis: Basis) -> Float[Array, " terms"]:
+    """1/(d!·√k) for each of the k terms of degree d, with d! relative to the lowest degree's.
+
+    Without d!, high degrees fit what low ones could, and then explode on a point further out.
+    Without √k, a step of the optimizer would move the output further the wider the table.
+    """
+    degrees = basis.degrees()
+    counts = jnp.bincount(degrees, length=basis.degree + 1)[degrees]
+    lowest = jnp.where(degrees > 0, degrees, basis.degree).min()
+    logs = jax.lax.lgamma(degrees + 1.0) - jax.lax.lgamma(lowest + 1.0)
+    return 1 / jnp.exp(logs).clip(1, MOST_DAMPING) / jnp.sqrt(counts)

@@ -12,11 +12,11 @@ from bhreg import devices
 from bhreg.basis import Basis
 from bhreg.powers import design, operands, powers_of, products, table_of
 
-_design = jax.jit(design)
+Coeffs = Inexact[ArrayLike, "terms *outputs"]  # one polynomial, or a column for each of several
 
 
 def evaluate(
-    coeffs: Inexact[ArrayLike, "terms *outputs"], h: Inexact[ArrayLike, "*batch n"], basis: Basis
+    coeffs: Coeffs, h: Inexact[ArrayLike, "*batch n"], basis: Basis
 ) -> Inexact[Array, "..."]:
     """P(h) = Σₜ cₜ ∏ⱼ hⱼ^α[t, j], in at least float32.
 
@@ -45,6 +45,7 @@ def _evaluate(coeffs: Array, h: Array, basis: Basis) -> Array:
 
     halves, limit = [stack.shape(basis.n) for stack in basis.stacks], devices.tuning().held
     per_point = sum(blocks * (front + back * columns.shape[1]) for blocks, front, back in halves)
+    per_point += basis.degree * basis.n  # its powers
     if per_point * len(points) <= limit:
         values = values_at(points)
     else:
@@ -86,7 +87,7 @@ def block_matrices(coeffs: Inexact[Array, "terms outputs"], basis: Basis) -> lis
 
 def monomials(h: Inexact[ArrayLike, "batch n"], basis: Basis) -> Inexact[Array, "batch terms"]:
     """The value of each term: the design matrix of a fit."""
-    return _design(as_points(h, basis), basis)
+    return jax.jit(design)(as_points(h, basis), basis)
 
 
 def normalize(h: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch n"]:
@@ -124,9 +125,8 @@ def widen(x: ArrayLike) -> Array:
 
 def as_coeffs(coeffs: ArrayLike, basis: Basis) -> Array:
     """Checks `coeffs` against the basis, and widens them: bfloat16 phases are too coarse."""
-    coeffs = widen(coeffs)
     check_coeffs(coeffs, basis)
-    return coeffs
+    return widen(coeffs)
 
 
 def check_coeffs(coeffs: ArrayLike, basis: Basis) -> None:
@@ -170,14 +170,14 @@ def _in_chunks(x: ArrayLike, most: int) -> Array:
 
 
 def _sum_scattered(coeffs: Array, factors: ArrayLike, table: Array) -> Array:
-    def add(total: Array, chunk: tuple[Array, ArrayLike]) -> tuple[Array, None]:
+    def add(total: Array, chunk: tuple[Array, Any]) -> tuple[Array, None]:
         return total + devices.matmul(chunk[0].T, _products(table, chunk[1])), None
 
-    total = jnp.zeros_like(coeffs[:1].T * table[:1])
+    zeros = jnp.zeros_like(coeffs[:1].T * table[:1])
     if len(coeffs) <= (most := max(devices.tuning().gathered // max(table.shape[1], 1), 64)):
-        return add(total, (coeffs, factors))[0]
+        return add(zeros, (coeffs, factors))[0]
     chunks = _in_chunks(coeffs, most), _in_chunks(factors, most)
-    return jax.lax.scan(jax.checkpoint(add), total, chunks)[0]
+    return jax.lax.scan(jax.checkpoint(add), zeros, chunks)[0]
 
 
 _products = jax.custom_jvp(products)

@@ -76,6 +76,11 @@ def term_sums(
     return np.concatenate(cells).take(basis.cells)
 
 
+def moments(points: Float[np.ndarray, "batch n"], basis: Basis) -> list[np.ndarray]:
+    """Each term's mean and mean square."""
+    return [term_sums(np.ones(len(x)), x, basis) / len(x) for x in (points, points**2)]
+
+
 def units_of(x: np.ndarray) -> np.ndarray:
     """Each column's largest size, or 1 if that is 0. In such units no power overflows."""
     return np.where(x.any(0), np.abs(x).max(0), 1)

@@ -6,19 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from bhreg.basis import Basis
-from bhreg.descent import Loss, Objective, near_best
-from bhreg.polynomial import check_coeffs, evaluate, is_extreme
-from bhreg.powers import design, finite, term_sums, units_of
-from bhreg.refit import Fit, Refitter, Sample, SquaredError
+from bhreg.polynomial import Coeffs, check_coeffs, evaluate, is_extreme
+from bhreg.powers import design, finite, moments, units_of
+from bhreg.refit import SQUARED_ERROR, Fit, Loss, Refitter, Sample, near_best
 from bhreg.selection import best_subsets
 
 Split = tuple[Float[ArrayLike, "examples n"], Any]  # points h, and their targets
-SQUARED_ERROR = Partial(optax.squared_error)
 LEAST_POOL = 64  # candidates; twice `max_terms` if that is more
 MARGIN = 1.25  # standard errors on train. Noise alone passes it about once in a hundred.
 CHANCE = 12  # examples' worth of loss: the most that a needless term is taken to save on train
@@ -43,7 +40,7 @@ class Pruned(NamedTuple):
 
 
 def prune(
-    coeffs: Float[ArrayLike, "terms *outputs"],
+    coeffs: Coeffs,
     basis: Basis,
     train: Split,
     validation: Split,
@@ -75,38 +72,34 @@ def prune(
     check_coeffs(coeffs, basis)
     dtype, outputs = jnp.result_type(np.asarray(coeffs), jnp.float32), np.shape(coeffs)[1:]
     trained = finite("coeffs", coeffs).reshape(len(basis), -1)
-    h, held_out = _points("train", train, basis), _points("validation", validation, basis)
+    # Wrapped anew, because a function's last compilation may hold stale values of its globals.
+    loss = loss if isinstance(loss, Partial) else Partial(functools.partial(loss))
+    splits = {"train": train, "validation": validation}
+    samples = [_sample(*each, basis, loss, outputs, dtype) for each in splits.items()]
 
     # From here on each variable is in units of its largest value, so that no power overflows.
-    units = units_of(h)
-    term_units, spreads = design(units[None], basis)[0], _spreads(h / units, basis)
+    units, constant = units_of(samples[0].design), np.flatnonzero(basis.degrees() == 0)
+    means, squares = moments(samples[0].design / units, basis)
+    spreads = np.sqrt(np.maximum(squares - means**2 * len(constant), 0))  # a constant fits means
+    term_units = design(units[None], basis)[0]
     trained = trained * term_units[:, None]
     ranked = np.argsort(-spreads * np.linalg.norm(trained, axis=1), kind="stable")
-    constant = np.flatnonzero(basis.degrees() == 0)
     ranked = ranked[~np.isin(ranked, constant)][: max(2 * max_terms, LEAST_POOL)]
     pool = np.concatenate([np.sort(ranked), constant])  # so that ties go to the earlier term
     ranking = np.searchsorted(np.sort(ranked), ranked).tolist()
 
-    # Wrapped anew, because a function's last compilation may hold stale values of its globals.
-    loss = loss if isinstance(loss, Partial) else Partial(functools.partial(loss))
-    samples = []
-    for points, targets in (h, train[1]), (held_out, validation[1]):
-        shape = (len(points), *outputs)
-        exact = loss is SQUARED_ERROR
-        losses = SquaredError(targets, shape) if exact else Objective(loss, targets, shape, dtype)
-        samples.append(Sample(design(points / units, basis.subset(pool)), losses))
-    fit, means = _select(
-        Refitter(samples[0], samples[1], iterations), trained[pool], ranking, max_terms
-    )
+    candidates = basis.subset(pool)
+    fitted, judged = (s._replace(design=design(s.design / units, candidates)) for s in samples)
+    fit, losses = _select(Refitter(fitted, judged, iterations), trained[pool], ranking, max_terms)
 
-    contributions = samples[0].design.std(0) * np.linalg.norm(fit.coeffs, axis=1)
+    contributions = fitted.design.std(0) * np.linalg.norm(fit.coeffs, axis=1)
     kept = sorted(fit.columns, key=lambda column: -contributions[column])
     terms, small = pool[kept], basis.subset(pool[kept]).without_blocks()
     result = (fit.coeffs[kept] / term_units[terms, None]).reshape(len(terms), *outputs)
     result = result if is_extreme(result) else jnp.asarray(result, dtype)
-    values = np.asarray(evaluate(result, validation[0], small), float).reshape(len(held_out), -1)
-    means[len(terms)] = float(samples[1].losses(values).mean())
-    return Pruned(result, small, terms, dict(sorted(means.items())))
+    values = np.asarray(evaluate(result, validation[0], small), float)
+    losses[len(terms)] = float(judged.losses_of(values.reshape(len(values), -1)).mean())
+    return Pruned(result, small, terms, dict(sorted(losses.items())))
 
 
 @np.errstate(invalid="ignore", over="ignore")  # a fit whose loss is not finite is passed over
@@ -122,7 +115,7 @@ def _select(
     found = best_subsets(x[:, others], values, most, intercept=bool(constant), exact=ROUNDING)
     blank = fit(constant, values)
     slack = ROUNDING * np.nan_to_num(abs(np.mean(blank.train - whole.train)), posinf=0)
-    if isinstance(fit.train.losses, SquaredError):  # a constant target has only its own rounding
+    if fit.train.loss is SQUARED_ERROR:  # a constant target has only its own rounding
         slack += (1e-14 * np.abs(values).max()) ** 2
 
     fits = [blank] if constant else []
@@ -179,19 +172,17 @@ def _sizes_to_try(most: int) -> list[int]:
     return sizes[1:]
 
 
-def _spreads(points: np.ndarray, basis: Basis) -> Float[np.ndarray, " terms"]:
-    """Standard deviations, or root mean squares if no constant can take up the terms' means."""
-    weights = np.full(len(points), 1 / len(points))
-    means, squares = (term_sums(weights, x, basis) for x in (points, points**2))
-    return np.sqrt(np.maximum(squares - means**2 * (0 in basis.degrees()), 0))
-
-
-def _points(name: str, split: Split, basis: Basis) -> Float[np.ndarray, "examples n"]:
+def _sample(name: str, split: Split, basis: Basis, loss: Any, outputs: tuple, dtype: Any) -> Sample:
+    """A checked split, whose columns are still the points'."""
     h = finite(f"the points of {name}", split[0])
     if h.ndim != 2 or h.shape[1] != basis.n or not h.size:
         raise ValueError(f"{name} needs points of shape [examples, {basis.n}], got {h.shape}")
-    targets = [finite(f"the targets of {name}", leaf) for leaf in jax.tree.leaves(split[1])]
-    lengths = [len(leaf) for leaf in targets if leaf.ndim]
-    if lengths and len(h) not in lengths:
+    leaves = [finite(f"the targets of {name}", leaf) for leaf in jax.tree.leaves(split[1])]
+    if (lengths := [len(leaf) for leaf in leaves if leaf.ndim]) and len(h) not in lengths:
         raise ValueError(f"{name} has {len(h)} points, but {lengths[0]} targets")
-    return h
+    like = jax.ShapeDtypeStruct((len(h), *outputs), dtype)
+    if loss is not SQUARED_ERROR:
+        return Sample(h, loss, jax.tree.map(jnp.asarray, split[1]), like)
+    if np.size(split[1]) != like.size:
+        raise ValueError(f"the targets must have shape {like.shape}, got {np.shape(split[1])}")
+    return Sample(h, loss, np.asarray(split[1], float).reshape(len(h), -1), like)

@@ -1,15 +1,13 @@
-"""The two sides of the Bohnenblust-Hille inequality, ‖c‖ₚ ≤ K·sup|P| with p = 2m/(m + 1).
-
-Each function takes one polynomial, `[terms]`, or a column for each of several.
-"""
+"""The two sides of the Bohnenblust-Hille inequality, ‖c‖ₚ ≤ K·sup|P| with p = 2m/(m + 1)."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from bhreg.basis import Basis
-from bhreg.polynomial import as_coeffs, divisor, evaluate, largest
+from bhreg.polynomial import Coeffs, as_coeffs, divisor, evaluate, largest
 
+Angles = Float[ArrayLike, "probes n"]
 EPS = 1e-12  # added to the supremum of coefficients whose largest is 1, so it is relative
 SMOOTHING = 1e-3  # of the mean c², added to each; for p < 1 the slope at 0 would be infinite
 
@@ -28,12 +26,7 @@ def exponent(degree: int) -> float:
 
 
 def probe_penalty(
-    coeffs: Float[ArrayLike, "terms *outputs"],
-    angles: Float[ArrayLike, "probes n"],
-    basis: Basis,
-    *,
-    constant: float = 2.0,
-    safety: float = 1.0,
+    coeffs: Coeffs, angles: Angles, basis: Basis, *, constant: float = 2.0, safety: float = 1.0
 ) -> Float[Array, ""]:
     """softplus(‖c‖ₚ / maxᵣ|P(exp(iθᵣ))| − q·Khat)², averaged over the outputs.
 
@@ -44,8 +37,8 @@ def probe_penalty(
         constant: A_M.
         safety: q, a multiplier on Khat.
     """
-    unit = rescale(as_coeffs(coeffs, basis))
-    ratio = coefficient_norm(unit, basis.degree) / (probe_supremum(unit, angles, basis) + EPS)
+    unit, _ = rescale(as_coeffs(coeffs, basis))
+    ratio = ratio_of(unit, probe_supremum(unit, angles, basis), basis)
     return excess(ratio, basis, constant, safety).mean()
 
 
@@ -60,7 +53,7 @@ def on_torus(coeffs: Array, angles: Float[Array, "*batch n"], basis: Basis) -> A
     return evaluate(coeffs, jnp.exp(1j * angles.astype(coeffs.real.dtype)), basis)
 
 
-def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Array, "*outputs"]:
+def probe_supremum(coeffs: Array, angles: Angles, basis: Basis) -> Float[Array, "*outputs"]:
     """maxᵣ|P(exp(iθᵣ))|, which is at most the supremum on the torus."""
     if jnp.iscomplexobj(angles := jnp.asarray(angles)):
         raise ValueError("angles must be real, in radians, and not the phases exp(iθ)")
@@ -70,16 +63,19 @@ def probe_supremum(coeffs: Array, angles: ArrayLike, basis: Basis) -> Float[Arra
     return root(largest(values.real**2 + values.imag**2, 0)[0], 2)
 
 
-def coefficient_norm(unit: Array, degree: int) -> Float[Array, "*outputs"]:
-    """‖c‖ₚ with p = 2m/(m + 1), of coefficients from `rescale`."""
-    p = exponent(degree)
+def norm(unit: Array, p: float) -> Float[Array, "*outputs"]:
+    """‖c‖ₚ, of coefficients from `rescale`."""
     return root((jnp.abs(unit) ** p).sum(0), p)
+
+
+def ratio_of(unit: Array, supremum: Array, basis: Basis) -> Array:
+    """‖c‖ₚ/sup|P|, for each of any number of estimates of the supremum."""
+    return jnp.broadcast_to(norm(unit, exponent(basis.degree)), supremum.shape) / (supremum + EPS)
 
 
 def effective_terms(unit: Array, degree: int) -> Float[Array, "*outputs"]:
     """(‖c‖ₚ/‖c‖₂)^2m, of coefficients from `rescale`. It is k for k equal ones."""
-    norms = coefficient_norm(unit, degree), root((jnp.abs(unit) ** 2).sum(0), 2)
-    return ((norms[0] + EPS) / (norms[1] + EPS)) ** (2 * degree)
+    return ((norm(unit, exponent(degree)) + EPS) / (norm(unit, 2) + EPS)) ** (2 * degree)
 
 
 def entropy(unit: Array, p: float) -> Float[Array, "*outputs"]:
@@ -99,19 +95,10 @@ def random_angles(key: PRNGKeyArray, probes: int, basis: Basis) -> Float[Array, 
     return jax.random.uniform(key, (probes, basis.n), maxval=2 * jnp.pi)
 
 
-def magnitude(x: Array) -> Array:
-    """|x|, with a gradient of 0 at 0. That of `jnp.abs` is 1, which would move a pruned term."""
-    return jnp.where(x == 0, 0, jnp.abs(x))
-
-
-def rescale(coeffs: Array) -> Array:
-    """c/max|c|: its powers neither underflow nor overflow, and a ratio of norms is unchanged."""
-    return coeffs / scale_of(coeffs)[None]
-
-
-def scale_of(coeffs: Array) -> Float[Array, "*outputs"]:
-    """max|c| as a constant, or 1 if that is 0."""
-    return divisor(jnp.abs(coeffs).max(0))
+def rescale(coeffs: Array) -> tuple[Array, Float[Array, "*outputs"]]:
+    """c/max|c|, whose powers neither underflow nor overflow, and max|c| as a constant."""
+    scale = divisor(jnp.abs(coeffs).max(0))
+    return coeffs / scale[None], scale
 
 
 def root(x: Array, p: float) -> Array:

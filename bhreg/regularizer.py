@@ -11,22 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from bhreg import ratio
 from bhreg.basis import Basis
 from bhreg.polynomial import as_coeffs
-from bhreg.ratio import (
-    EPS,
-    coefficient_norm,
-    effective_terms,
-    entropy,
-    excess,
-    exponent,
-    magnitude,
-    probe_supremum,
-    random_angles,
-    rescale,
-    root,
-    scale_of,
-)
 
 Form = Literal["expected", "probes", "supremum", "l2", "lp", "l1"]
 LEFT_OUT: Any = object()  # unlike None, which says that this is the first call
@@ -162,30 +149,31 @@ def penalty(
 def _measure(
     coeffs: Array, peak: Array, spec: Spec, basis: Basis, key: PRNGKeyArray | None
 ) -> tuple[Array, Array, Array]:
-    unit = rescale(coeffs)
-    norm = root((jnp.abs(unit) ** 2).sum(0), 2)
+    unit, scale = ratio.rescale(coeffs)
+    norm, p = ratio.norm(unit, 2), ratio.exponent(basis.degree)
     if not spec.draws_probes:
         supremum = norm * jnp.sqrt(jax.scipy.special.digamma(spec.probes + 1.0) + jnp.euler_gamma)
     elif key is None:
         raise ValueError("key is needed to draw the probes")
     else:
-        supremum = probe_supremum(unit, random_angles(key, spec.probes, basis), basis)
+        supremum = ratio.probe_supremum(unit, ratio.random_angles(key, spec.probes, basis), basis)
     if spec.moving_max is not None:
         # Kept relative to ‖c‖₂, so that the denominator has a gradient on every call.
-        peak = jnp.maximum(spec.moving_max * peak, jax.lax.stop_gradient(supremum / (norm + EPS)))
+        share = jax.lax.stop_gradient(supremum / (norm + ratio.EPS))
+        peak = jnp.maximum(spec.moving_max * peak, share)
         supremum = peak * norm
-    ratio = coefficient_norm(unit, basis.degree) / (supremum + EPS)
-    p = exponent(basis.degree)
+    ratios = ratio.ratio_of(unit, supremum, basis)
 
     match spec.form:
         case "expected":
-            value = entropy(unit, spec.exponent or p)
+            value = ratio.entropy(unit, spec.exponent or p)
             value += spec.ridge * (jnp.abs(coeffs) ** 2).sum(0) if spec.ridge else 0
         case "probes":
-            value = excess(ratio, basis, spec.constant, spec.safety)
+            value = ratio.excess(ratios, basis, spec.constant, spec.safety)
         case "supremum":
-            value = (scale_of(coeffs) * supremum) ** 2
-        case norm_name:
-            value = (magnitude(coeffs) ** {"l2": 2, "lp": p, "l1": 1}[norm_name]).sum(0)
-    latest = jnp.stack([value.mean(), ratio.mean(), effective_terms(unit, basis.degree).mean()])
-    return value.mean(), peak, jax.lax.stop_gradient(latest)
+            value = (scale * supremum) ** 2
+        case name:  # the gradient of `abs` is 1 at 0, which would move a pruned term
+            sizes = jnp.where(coeffs == 0, 0, jnp.abs(coeffs))
+            value = (sizes ** {"l2": 2, "lp": p, "l1": 1}[name]).sum(0)
+    figures = value, ratios, ratio.effective_terms(unit, basis.degree)
+    return value.mean(), peak, jax.lax.stop_gradient(jnp.stack([x.mean() for x in figures]))

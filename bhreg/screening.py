@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bhreg.basis import Basis
-from bhreg.powers import powers_of, products, table_of, term_sums, units_of
+from bhreg.powers import moments, powers_of, products, table_of, term_sums, units_of
 from bhreg.selection import moves, residual, standardize
 
 Term = tuple[int, ...]  # a row of `Basis.factors`
@@ -54,9 +54,8 @@ class Screen:
     @functools.cached_property
     def _weights(self) -> Float[np.ndarray, " terms"]:
         """One over each term's spread, or 0 if float32 cannot resolve it."""
-        points, ones = self.points.astype(np.float32), np.ones(len(self.points))
-        sums, squares = (term_sums(ones, each, self.basis) for each in (points, points**2))
-        spreads = squares - sums**2 / len(points)
+        means, squares = moments(self.points.astype(np.float32), self.basis)
+        spreads = squares - means**2
         return np.where(spreads > 1e-5 * squares, spreads, np.inf) ** -0.5
 
 

@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-from jaxtyping import Float
 
 from bhreg.basis import Basis
 from bhreg.powers import units_of
 from bhreg.screening import Screen, Term, as_powers, as_term
-from bhreg.selection import AHEAD, Walk, compress, moves, residual, standardize
+from bhreg.selection import AHEAD, Walk, moves, residual, standardize
 
 MOST_TERMS = 100  # or a third of the rows
 STRIDE = 4  # additions between screens
@@ -61,8 +60,9 @@ class Search:
         fall, last = errors[cliff - 1] - errors[cliff], errors[size - 1] - errors[size]
         return fall > self.rows and last < CLEAR * self.charge
 
-    def run(self, start: list[Term]) -> "Search":
+    def run(self, most: int = MOST_TERMS) -> "Search":
         """Walks well past the best size, and then again from the best set while that changes."""
+        start, self.most = self.best() if self.walk.records else [], min(self.most, most)
         self._walk_from(start, AHEAD)
         while set(start) != set(self.best()):
             start = self.best()
@@ -93,43 +93,46 @@ class Search:
                 terms |= {as_term(own | {j: a}, n, len(term)) for a in range(own.get(j, 0))}
         moved, pool = Search(screen, self.target, self.walk.floor, self.charge), screen.sort(terms)
         moved.walk.active = pool if len(pool) == len(self.best()) else []
-        moved.walk.advance(*compress(standardize(screen.columns(pool)), self.y), pool, self.most)
+        moved.walk.advance(standardize(screen.columns(pool)), self.y, pool, self.most)
         return moved
 
 
-def search(
-    x: Float[np.ndarray, "rows n"], targets: np.ndarray, basis: Basis, floors: np.ndarray
-) -> list[Search]:
+def search(x: np.ndarray, targets: np.ndarray, basis: Basis, floors: np.ndarray) -> list[Search]:
     """A finished search for each output, all about one origin.
 
     Each output is searched with no input centred, and with all. The better result then tries each
     of its inputs the other way.
     """
     centre, origin = np.array([_round_centre(column) for column in x.T]), np.zeros(basis.n)
-    screens = [Screen(x, each, basis) for each in [0 * centre, centre][: 1 + centre.any()]]
-    charge, pairs = math.log(len(x)) + 2 * math.log(len(basis)), []
+    plain, centred = Screen(x, 0 * centre, basis), Screen(x, centre, basis)
+    charge, bests = math.log(len(x)) + 2 * math.log(len(basis)), []
     for target, floor in zip(targets.T, floors, strict=True):
-        searches = [Search(screen, target, floor, charge).run([]) for screen in screens]
+        searches = [Search(plain, target, floor, charge).run()]
+        if centre.any():  # a formula that is much longer, and still behind, will not catch up
+            most = len(searches[0].best()) + AHEAD
+            searches.append(Search(centred, target, floor, charge).run(most))
         if any(each.has_plateau() for each in searches):
             for each in searches:
                 each.charge = PLATEAU * len(x)
-        best = first = min(searches, key=Search.score)
-        for j in 2 * [j for j in first.variables() if centre[j]]:
+        best = min(searches, key=Search.score)
+        for j in 2 * [j for j in best.variables() if centre[j]]:
             other = best.screen.origin.copy()
             other[j] = centre[j] - other[j]
             best = min(best, best.about(Screen(x, other, basis)), key=Search.score)
-        centred = [j for j in best.variables() if best.screen.origin[j]]
-        origin[centred] = centre[centred]
-        pairs.append((first, best))
-    screen, finished = Screen(x, origin, basis), []
-    for first, best in pairs:
-        moved = best.about(screen) if (first.screen.origin != origin).any() else None
-        finished.append(moved.run(moved.best()) if moved else first)
-    return finished
+        moved = [j for j in best.variables() if best.screen.origin[j]]
+        origin[moved] = centre[moved]
+        bests.append(best)
+    final = Screen(x, origin, basis) if origin.any() else plain
+    return [best if best.screen is final else best.about(final).run() for best in bests]
 
 
 def _round_centre(column: np.ndarray) -> float:
-    """The roundest number within half a standard deviation of the mean, which may be 0."""
+    """The roundest number within half a standard deviation of the mean, which may be 0.
+
+    A flag keeps its 0, since it would otherwise gain powers.
+    """
+    if len(np.unique(column[column != 0])) == 1:
+        return 0.0
     unit = float(units_of(column))
     mean, spread = unit * float(np.mean(column / unit)), unit * np.std(column / unit)
     places = -math.floor(math.log10(unit)) - 2

@@ -21,8 +21,8 @@ class Walk:
         records: for each size, the least squared error seen, and its set.
     """
 
-    def __init__(self, floor: float, active: Sequence[Any] = ()) -> None:
-        self.floor, self.active = floor, list(active)
+    def __init__(self, floor: float) -> None:
+        self.floor, self.active = floor, list[Any]()
         self.records: dict[int, tuple[float, list[Any]]] = {}
         self.seen: set[frozenset[Any]] = set()
 
@@ -33,20 +33,24 @@ class Walk:
         else adds the best column. The outputs in `y` share their columns, and their errors add up.
         """
         active = [labels.index(label) for label in self.active]
+        if x.shape[1] < min(len(x) / 2, 32 * (most - len(active))):  # pays for itself in the moves
+            # The same inner products in fewer rows.
+            x, y = np.hsplit(np.linalg.qr(np.hstack([x, y]), mode="r"), [x.shape[1]])
         while True:
             error, gains, costs, swaps = moves(x[:, active], x, y)
             size, margin = len(active), TIE * error + self.floor
             self.active, swaps[:, active] = [labels[column] for column in active], 0
             self.seen.add(frozenset(self.active))
-            if error < self._record(size) - margin:
+            if size not in self.records or error < self.records[size][0] - margin:
                 self.records[size] = error, self.active
 
             steps = []
-            if size and error + costs.min() < self._record(size - 1) - margin:
-                steps.append(_without(active, _best(-costs)))
+            record = self.records.get(size - 1, [math.inf])[0]
+            if size and error + costs.min() < record - margin:
+                steps.append(np.delete(active, _best(-costs)).tolist())
             if size and swaps.max() > margin:
                 leaving, joining = divmod(_best(swaps), len(gains))
-                steps.append([*_without(active, leaving), joining])
+                steps.append([*np.delete(active, leaving).tolist(), joining])
             if unseen := [s for s in steps if frozenset(labels[c] for c in s) not in self.seen]:
                 active = unseen[0]
             elif size < most and error > self.floor and gains.max(initial=0) > 0:
@@ -54,33 +58,19 @@ class Walk:
             else:
                 return
 
-    def _record(self, size: int) -> float:
-        return self.records[size][0] if size in self.records else math.inf
-
 
 def best_subsets(
-    x: Float[np.ndarray, "rows columns"],
-    y: Float[np.ndarray, "rows outputs"],
-    most: int,
-    *,
-    intercept: bool,
-    exact: float,
+    x: np.ndarray, y: np.ndarray, most: int, *, intercept: bool, exact: float
 ) -> list[list[int]]:
     """The best set of columns found for each size, from 0 up to `most`, whatever their units.
 
     With `intercept`, every fit also has a constant, which is not counted. No column is added once
     less than the share `exact` of the sum of squares is left.
     """
-    x, y = compress(standardize(x, intercept), y - intercept * y.mean(0))
+    x, y = standardize(x, intercept), y - intercept * y.mean(0)
     walk = Walk(exact * np.sum(y**2))
     walk.advance(x, y, range(x.shape[1]), most + AHEAD)
     return [walk.records[size][1] for size in sorted(walk.records)[: most + 1]]
-
-
-def compress(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same inner products in fewer rows, so that a move's cost does not grow with the rows."""
-    triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
-    return triangle[:, : x.shape[1]], triangle[:, x.shape[1] :]
 
 
 def residual(x: Float[np.ndarray, "rows columns"], y: np.ndarray) -> np.ndarray:
@@ -126,7 +116,3 @@ def _gain(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 def _best(scores: np.ndarray) -> int:
     """The flat position of the first score that ties with the highest."""
     return int(np.argmax(scores >= scores.max() - TIE * abs(scores.max())))
-
-
-def _without(active: list[int], position: int) -> list[int]:
-    return active[:position] + active[position + 1 :]

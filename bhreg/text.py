@@ -15,8 +15,9 @@ def formula(
     digits: int | None = None,
     names: Sequence[str] | None = None,
     origin: Float[ArrayLike, " n"] | None = None,
+    sort: bool = True,
 ) -> str:
-    """One polynomial as text, largest coefficient first: `0.82·h1^3·h4^5`.
+    """One polynomial as text: `0.82·h1^3·h4^5`.
 
     Args:
         coeffs: c.
@@ -24,31 +25,26 @@ def formula(
         digits: significant digits. None prints the fewest that give back each coefficient.
         names: of the variables. None calls `h[..., 1]` h1.
         origin: the polynomial is of h − origin, so a variable prints as `(h0 - 300.15)`.
+        sort: puts the largest coefficient first. False keeps the order of the basis.
     """
     values = _wide(coeffs)
     if values.shape not in [(len(basis),), (len(basis), 1)]:
         raise ValueError(f"coeffs must be one polynomial, [{len(basis)}], got {values.shape}")
-    values, variables = values.ravel(), _variables(basis.n, names, origin)
-    kept, text = np.flatnonzero(values), ""
-    for t in kept[np.argsort(-np.abs(values[kept]), kind="stable")]:
+    names = [f"h{j}" for j in range(basis.n)] if names is None else list(names)
+    zeros = np.zeros(basis.n) if origin is None else _wide(origin)
+    for name, given in {"names": names, "origin": zeros}.items():
+        if np.shape(given) != (basis.n,):
+            raise ValueError(f"{name} must have shape [{basis.n}], got {np.shape(given)}")
+    for j in np.flatnonzero(zeros):
+        names[j] = f"({names[j]}{_added(_number(-zeros[j]))})"
+    values, kept, text = values.ravel(), np.flatnonzero(values), ""
+    for t in kept[np.argsort(-np.abs(values[kept]) * sort, kind="stable")]:
         powers, columns = np.divmod(np.asarray(basis.factors[t]), basis.n)
         factors = sorted(zip(columns[powers > 0], powers[powers > 0], strict=True))
-        words = [f"{variables[j]}^{power}".removesuffix("^1") for j, power in factors]
+        words = [f"{names[j]}^{power}".removesuffix("^1") for j, power in factors]
         number = _number(values[t], digits)
         text += "·".join([_added(number) if text else number, *words])
     return text or "0"
-
-
-def _variables(n: int, names: Sequence[str] | None, origin: ArrayLike | None) -> list[str]:
-    names = [f"h{j}" for j in range(n)] if names is None else list(names)
-    origin = np.zeros(n) if origin is None else _wide(origin)
-    for name, given in {"names": names, "origin": origin}.items():
-        if np.shape(given) != (n,):
-            raise ValueError(f"{name} must have shape [{n}], got {np.shape(given)}")
-    return [
-        f"({name}{_added(_number(-zero))})" if zero else str(name)
-        for name, zero in zip(names, origin, strict=True)
-    ]
 
 
 def _wide(x: ArrayLike) -> np.ndarray:

@@ -283,11 +283,11 @@ def test_the_moving_maximum_holds_its_peak_and_keeps_its_gradient(rng):
 def test_calls_between_applications_skip_the_work(rng, monkeypatch):
     basis, spec, calls = bhreg.full_basis(4, 3, 2), bhreg.Spec(form="probes", every=3), []
 
-    def counted(coeffs, *args):
+    def counted(*args, supremum=bhreg.ratio.probe_supremum):
         jax.debug.callback(lambda: calls.append(1))
-        return bhreg.ratio.probe_supremum(coeffs, *args)
+        return supremum(*args)
 
-    monkeypatch.setattr(bhreg.regularizer, "probe_supremum", counted)
+    monkeypatch.setattr(bhreg.ratio, "probe_supremum", counted)
     f = jax.jit(
         jax.value_and_grad(
             lambda c, s: bhreg.penalty({"coeffs": c}, None, spec, basis=basis, key=KEY, state=s),

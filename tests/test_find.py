@@ -190,6 +190,25 @@ def test_flags_are_not_raised_to_powers(rng):
     assert find(flags, 3 * flags[:, 0] * flags[:, 1] + flags[:, 2]).formula() == "3·x0·x1 + 1·x2"
 
 
+def test_a_flag_is_not_centred(rng):
+    flag, x = rng.random(200) < 0.4, rng.uniform(1, 5, 200)
+    found = find(np.c_[flag, x], (flag - 0.4) ** 2 * (x - 3))
+    assert found.origin.tolist() == [0, 3] and found.exponents[:, 0].max() == 1
+
+
+def test_the_formula_lists_its_terms_as_the_coefficients_do(rng):
+    x = rng.uniform(0, [1, 1000], (100, 2))
+    found = find(x, 50 * x[:, 0] + 2 * x[:, 1] ** 2)
+    assert found.formula() == "2·x1^2 + 50·x0"
+    assert_close(found.coeffs, np.array([2, 50]))
+
+
+def test_a_long_formula_of_centred_inputs_is_found_in_full(rng):
+    task = formulas.teacher(7, 1000, False, seed=3, terms=25)
+    found = find(task.x + 100, task.y, degree=6)
+    assert set(found.origin) == {100} and set(map(tuple, found.exponents)) == task.terms
+
+
 @pytest.mark.parametrize("rows", [1, 5, 30, 300])
 def test_noise_alone_gives_its_mean(rng, rows):
     for _ in range(5):
