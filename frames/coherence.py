@@ -1,5 +1,6 @@
 """How much a vector is concentrated in a few coordinates."""
 
+import functools
 import math
 
 import jax
@@ -8,7 +9,10 @@ import numpy as np
 import scipy
 from jaxtyping import Array, ArrayLike, Float
 
-from frames.arrays import as_float
+from frames import devices
+from frames.arrays import as_float, peak
+
+SLICES = 16  # of a row, added as whole arrays, since a CPU sums along an axis far more slowly
 
 
 def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"]:
@@ -16,7 +20,9 @@ def top_energy(x: Float[ArrayLike, "*batch n"], b: int) -> Float[Array, "*batch"
     squares = _rescale(x) ** 2
     if not 1 <= b <= squares.shape[-1]:
         raise ValueError(f"b must be between 1 and the width of x, {squares.shape[-1]}, got {b}")
-    return jax.lax.top_k(squares, b)[0].sum(-1) / _energy(squares)
+    if b < devices.tuning().counted_share * squares.shape[-1]:
+        return jax.lax.top_k(squares, b)[0].sum(-1) / _energy(squares)
+    return (_top_weights(jax.lax.stop_gradient(squares), b) * squares).sum(-1) / _energy(squares)
 
 
 def bulk_error(x: Float[ArrayLike, "*batch n"], order: int) -> Float[Array, "*batch"]:
@@ -53,12 +59,31 @@ def gaussian_bulk_error(n: int, order: int) -> float:
 
 
 def _rescale(x: ArrayLike) -> Array:
-    """x/‖x‖∞, whose squares cannot all underflow. An added ε would bias small vectors."""
-    x = as_float(x)
-    if not x.ndim:
+    if not (x := as_float(x)).ndim:
         raise ValueError("x must have shape [..., n], got a scalar")
-    largest = jax.lax.stop_gradient(jnp.abs(x).max(-1, keepdims=True))
-    return x / jnp.where(largest > 0, largest, 1)
+    return x / peak(x)
+
+
+def _top_weights(squares: Array, b: int) -> Array:
+    """1 on the b largest of these numbers in [0, 1], and 0 elsewhere. Ties share what is left.
+
+    They sort as their bits do, so counting finds the b-th largest bit by bit. Unlike `lax.top_k`,
+    that takes no longer for a larger b.
+    """
+    bits = jax.lax.bitcast_convert_type(squares.astype(jnp.float32), jnp.int32)
+    padded = jnp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % SLICES)])
+
+    def count(least: Array) -> Array:
+        hits = ((part >= least).astype(jnp.int32) for part in jnp.split(padded, SLICES, -1))
+        return functools.reduce(jnp.add, hits).sum(-1, keepdims=True)
+
+    def settle(i: Array, edge: Array) -> Array:
+        higher = edge | jnp.int32(2**29 >> i)
+        return jnp.where(count(higher) >= b, higher, edge)
+
+    edge = jax.lax.fori_loop(0, 30, settle, jnp.zeros_like(bits[..., :1]))
+    above, reached = (count(least).astype(squares.dtype) for least in (edge + 1, edge))
+    return jnp.where(bits > edge, 1, (bits == edge) * (b - above) / (reached - above))
 
 
 def _energy(squares: Array) -> Array:

@@ -38,7 +38,7 @@ def fold(layer: nn.Module, frames: Frames) -> tuple[nn.Module, dict[str, Any]]:
     count, n = frames.shape
 
     def turn(rows: Float[Array, "*rows n"]) -> Float[Array, "count *rows n"]:
-        return unrotate(frames, jnp.broadcast_to(rows, (count, *rows.shape)))
+        return unrotate(frames, jnp.broadcast_to(as_float(rows), (count, *rows.shape)))
 
     if type(layer) is TensorTrain:  # not a subclass, which may compute something else
         cores, bias = layer.weights(n)

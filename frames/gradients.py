@@ -23,7 +23,8 @@ def task_gradients(
     mask: masks.Mask,
 ) -> Float[Array, "count *batch n"]:
     """gᵣ, the gradient of each example's own loss with respect to its input in each frame."""
-    outputs, pullback = jax.vjp(lambda v: in_frames(jax.vmap(f), frames, v), rotate(frames, x))
+    views = rotate(frames, x)
+    outputs, pullback = jax.vjp(lambda v: in_frames(jax.vmap(f), frames, v, mean=False), views)
     fill = jax.vmap(lambda y: masks.fill(y, mask))
     if task_loss is None:
         gradient = jnp.asarray(output_gradient, outputs.dtype)

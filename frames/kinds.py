@@ -1,6 +1,7 @@
 """The kinds of random orthogonal frame. Each is a pytree that holds `count` frames of ℝⁿ."""
 
 import abc
+import functools
 from typing import Literal, Self
 
 import flax.struct
@@ -8,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
+from frames import devices
 from frames.arrays import as_float, norm
-from frames.transform import spread, unspread
+from frames.transform import spread
 
 STACKED = 16  # frames, at most, that are written out one by one
 SKEW = 0.02  # from orthogonal, at most: several times what rounding to bfloat16 leaves
@@ -25,10 +27,12 @@ class Frames(flax.struct.PyTreeNode):
         """The frames with no gradient, and as they were before any weight decay or cast."""
 
     @abc.abstractmethod
-    def forward(self, x: Float[Array, "rows n"]) -> Float[Array, "count rows n"]: ...
+    def forward(self, x: Float[Array, "#count rows n"]) -> Float[Array, "count rows n"]:
+        """Rᵣxᵣ, or Rᵣx if the frames share one x."""
 
-    @abc.abstractmethod
-    def backward(self, y: Float[Array, "count rows n"]) -> Float[Array, "count rows n"]: ...
+    def backward(self, y: Float[Array, "count rows n"], *, summed: bool) -> Array:
+        """The transpose of `forward`: Rᵣᵀyᵣ, or their sum on an axis of length 1."""
+        return jax.vjp(self.forward, jnp.zeros_like(y[:1] if summed else y))[1](y)[0]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -37,8 +41,10 @@ class Frames(flax.struct.PyTreeNode):
 
     def conjugate(self, matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
         """The mean over r of Rᵣᵀ·matrix·Rᵣ."""
-        right = self.backward(jnp.broadcast_to(matrix, (self.shape[0], *matrix.shape)))
-        return self.backward(right.mT).mean(0).T
+        right = self.backward(
+            jnp.broadcast_to(matrix, (self.shape[0], *matrix.shape)), summed=False
+        )
+        return self.backward(right.mT, summed=True)[0].T / len(right)
 
 
 class Hadamard(Frames):
@@ -54,14 +60,13 @@ class Hadamard(Frames):
         return self.replace(signs=_signs(self.signs))
 
     def forward(self, x: Array) -> Array:
-        return spread(_signed(x, self.signs))
-
-    def backward(self, y: Array) -> Array:
-        return unspread(y) * self.signs[:, None]
+        return spread(x, self.signs)
 
     def conjugate(self, matrix: Array) -> Array:
         # The frames share their transform, so its cost does not grow with their number.
-        return unspread(unspread(matrix).T).T * (self.signs.T @ self.signs / len(self.signs))
+        unsigned = self.replace(signs=jnp.ones_like(self.signs[:1]))
+        both = Frames.conjugate(unsigned, matrix)
+        return both * (self.signs.T @ self.signs / len(self.signs))
 
 
 class Haar(Frames):
@@ -83,10 +88,9 @@ class Haar(Frames):
         return self.replace(matrices=jnp.where(is_bent, jnp.nan, matrices))
 
     def forward(self, x: Array) -> Array:
-        return jnp.einsum("rij,bj->rbi", self.matrices, x, precision="highest")
-
-    def backward(self, y: Array) -> Array:
-        return jnp.matmul(y, self.matrices, precision="highest")
+        if len(x) == 1:
+            return devices.einsum("bj,rij->rbi", x[0], self.matrices)
+        return devices.einsum("rbj,rij->rbi", x, self.matrices)
 
 
 class Permutation(Frames):
@@ -112,8 +116,9 @@ class Permutation(Frames):
     def forward(self, x: Array) -> Array:
         return jax.vmap(_permute)(_signed(x, self.signs), self.order)
 
-    def backward(self, y: Array) -> Array:
-        return jax.vmap(_permute)(y, self.inverse) * self.signs[:, None]
+    def backward(self, y: Array, *, summed: bool) -> Array:
+        x = _signed(jax.vmap(_permute)(y, self.inverse), self.signs)
+        return functools.reduce(jnp.add, jnp.split(x, len(x))) if summed else x
 
 
 class Identity(Frames):
@@ -131,9 +136,6 @@ class Identity(Frames):
     def forward(self, x: Array) -> Array:
         return _signed(x, self.ones)
 
-    def backward(self, y: Array) -> Array:
-        return y
-
     def conjugate(self, matrix: Array) -> Array:
         return matrix
 
@@ -147,11 +149,11 @@ def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array,
     return jnp.asarray(x).T.at[order].get(unique_indices=True, mode="promise_in_bounds").T
 
 
-def _signed(x: Float[Array, "rows n"], signs: Float[Array, "count n"]) -> Array:
-    if len(signs) > STACKED:
-        return x[None] * signs[:, None]
-    # The gradient of a broadcast is a sum over the first axis, which is 20 times slower on a CPU.
-    return jnp.stack([x * row[None] for row in signs])
+def _signed(x: Float[Array, "#count rows n"], signs: Float[Array, "count n"]) -> Array:
+    if len(x) < len(signs) <= STACKED:
+        # The gradient of a broadcast is a sum over the first axis, 20 times slower on a CPU.
+        x = jnp.concatenate([x] * len(signs))
+    return x * signs[:, None].astype(x.dtype)
 
 
 Kind = Literal["hadamard", "haar", "permutation", "identity"]

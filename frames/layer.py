@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from frames import clipping, folding, masks, measures, regularizer, schedule, wrapped
+from frames.arrays import as_activations
 from frames.gradients import TaskLoss
 from frames.kinds import KINDS, Frames, Kind
 from frames.rotations import draw, in_frames, rotate
@@ -32,7 +33,7 @@ class FrameAverage(nn.Module):
         clip: limit each entry of the input to ±clip first. "relative" finds one for each example.
         spec: the form of `penalty`.
         dtype: of the output. None takes F's, or infers it from the input and F's parameters. The
-            rotations and the mean are in at least float32 either way.
+            views are in bfloat16 if the output is, and otherwise in at least float32.
     """
 
     layer: nn.Module
@@ -51,7 +52,9 @@ class FrameAverage(nn.Module):
         the rest of the model to treat as one more batch axis.
         """
         per_frame = self.spec.per_frame_loss and train
-        y = self._average(clipping.clip(x, self.clip), per_frame, keywords | {"train": train})
+        dtype = wrapped.output_dtype(self.layer, x, self.dtype)
+        clipped = as_activations(clipping.clip(x, self.clip), dtype)
+        y = self._average(clipped, per_frame, keywords | {"train": train})
         return y.astype(wrapped.output_dtype(self.layer, x, self.dtype))
 
     def penalty(
@@ -132,6 +135,7 @@ class FrameAverage(nn.Module):
         if is_square and not (per_frame or keywords) and n * n <= self.count * x.size:
             # The matrix is smaller than the batch's views, so it is the cheaper one to rotate.
             dense, params = folding.fold(self.layer, frames)
+            params = jax.tree.map(lambda weights: as_activations(weights, x.dtype), params)
             return jnp.asarray(dense.apply({"params": params}, x))
         over_frames = nn.vmap(
             lambda layer, view: _in_one_frame(layer, view, keywords),
@@ -139,8 +143,8 @@ class FrameAverage(nn.Module):
             split_rngs={"params": False, True: True},
             axis_name="frames",
         )
-        outputs = in_frames(functools.partial(over_frames, self.layer), frames, rotate(frames, x))
-        return outputs if per_frame else outputs.mean(0)
+        mapped = functools.partial(over_frames, self.layer)
+        return in_frames(mapped, frames, rotate(frames, x), mean=not per_frame)
 
     def _prepare(
         self, x: ArrayLike, mask: masks.Mask, keywords: Mapping[str, Any]

@@ -168,7 +168,7 @@ def _penalty(
 
     gradients = None
     if g is not None:
-        g = g if spec.rotated else unrotate(frames, g).sum(0)
+        g = g if spec.rotated else unrotate(frames, g, mean=True)  # its scale does not count
         gradients = mean_top_energy(g if spec.second_order else jax.lax.stop_gradient(g))
         value += spec.gradient_weight * gradients
     if not spec.schedule:

@@ -1,11 +1,12 @@
 """Fixed random orthogonal frames, and the average of a function over them."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from frames.arrays import as_float
+from frames.arrays import as_activations, as_float
 from frames.kinds import KINDS, Frames, Kind
 
 
@@ -30,35 +31,32 @@ def draw(key: PRNGKeyArray, n: int, count: int, kind: Kind) -> Frames:
 
 @jax.jit
 def rotate(frames: Frames, x: Float[ArrayLike, "*batch n"]) -> Float[Array, "count *batch n"]:
-    """Rᵣx for each frame r, in at least float32."""
-    x, n = as_float(x), frames.shape[1]
+    """Rᵣx for each frame r. bfloat16 stays so, and other types become at least float32."""
+    x, (count, n) = as_activations(x), frames.shape
     if x.shape[-1:] != (n,):
         raise ValueError(f"x must have shape [..., {n}], got {x.shape}")
-    return frames.exact().forward(x.reshape(-1, n)).reshape(frames.shape[0], *x.shape)
+    return frames.exact().forward(x.reshape(1, -1, n)).reshape(count, *x.shape)
 
 
-@jax.jit
-def unrotate(
-    frames: Frames, y: Float[ArrayLike, "count *batch n"]
-) -> Float[Array, "count *batch n"]:
-    """Rᵣᵀyᵣ for each frame r, in at least float32."""
-    y, (count, n) = as_float(y), frames.shape
+@functools.partial(jax.jit, static_argnames="mean")
+def unrotate(frames: Frames, y: Float[ArrayLike, "count *batch n"], *, mean: bool = False) -> Array:
+    """Rᵣᵀyᵣ for each frame r, or their `mean`, which is faster. The types are as in `rotate`."""
+    y, (count, n) = as_activations(y), frames.shape
     if y.ndim < 2 or (y.shape[0], y.shape[-1]) != (count, n):
         raise ValueError(f"y must have shape [{count}, ..., {n}], got {y.shape}")
-    return frames.exact().backward(y.reshape(count, -1, n)).reshape(y.shape)
+    x = frames.exact().backward(y.reshape(count, -1, n), summed=mean)
+    return x.reshape(y.shape[1:]) / count if mean else x.reshape(y.shape)
 
 
 def average(
     f: Callable[[Array], Array], frames: Frames, x: Float[ArrayLike, "*batch n"]
 ) -> Float[Array, "*batch n"]:
     """The mean over r of Rᵣᵀ f(Rᵣx), for an `f` that keeps the shape of `x`."""
-    return in_frames(jax.vmap(f), frames, rotate(frames, x)).mean(0)
+    return in_frames(jax.vmap(f), frames, rotate(frames, x), mean=True)
 
 
-def in_frames(
-    mapped: Callable[[Array], Array], frames: Frames, views: Float[Array, "count *batch n"]
-) -> Float[Array, "count *batch n"]:
-    """Rᵣᵀ f(Rᵣx) for each r, where `mapped` applies f to all the `views` Rᵣx at once."""
+def in_frames(mapped: Callable[[Array], Array], frames: Frames, views: Array, mean: bool) -> Array:
+    """`unrotate` of f(Rᵣx), where `mapped` applies f to all the `views` Rᵣx at once."""
     if (outputs := mapped(views)).shape != views.shape:
         raise ValueError(f"f must keep the shape {views.shape[1:]}, but gave {outputs.shape[1:]}")
-    return unrotate(frames, outputs)
+    return unrotate(frames, outputs, mean=mean)

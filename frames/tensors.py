@@ -9,15 +9,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from frames.arrays import as_float
+from frames import devices
+from frames.arrays import as_activations
 from frames.transform import split
 
 Cores = Sequence[Float[Array, "rank inputs outputs next_rank"]]
-# One wide matrix product runs about this many times the FLOPs a second of a chain of thin ones.
-WIDE_PRODUCT_SPEED = 1.75
-CACHED = 2**19  # numbers between two cores, for the rows that a CPU takes at once
 
 
 def tensor_train_matrix(cores: Cores) -> Float[Array, "inputs outputs"]:
@@ -32,19 +30,15 @@ def tensor_train_matrix(cores: Cores) -> Float[Array, "inputs outputs"]:
 def tensor_train(cores: Cores, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
     """x·W. It builds W if that is the cheaper way, and otherwise contracts core by core."""
     inputs, outputs = ([core.shape[axis] for core in cores] for axis in (1, 2))
-    rows = x.size // x.shape[-1]
-    build = (rows + cores[-1].shape[0]) * math.prod(inputs) * math.prod(outputs)
-    chain = rows * sum(
-        c.size * math.prod(inputs[:k] + outputs[k + 1 :]) for k, c in enumerate(cores)
-    )
-    if build < WIDE_PRODUCT_SPEED * chain or not rows:
+    rows, tuning = x.size // x.shape[-1], devices.tuning()
+    build = (rows + 4 * cores[-1].shape[0]) * math.prod(inputs) * math.prod(outputs)
+    chain = sum(c.size * math.prod(inputs[:k] + outputs[k + 1 :]) for k, c in enumerate(cores))
+    if build < tuning.wide_speed * rows * chain or not rows:
         return x @ tensor_train_matrix(cores)
-    widest = max(
-        math.prod(inputs[:k] + outputs[k:]) * core.shape[0] for k, core in enumerate(cores)
-    )
+    widest = max(len(c) * math.prod(inputs[:k] + outputs[k:]) for k, c in enumerate(cores))
     f, flat = functools.partial(_contract_cores, cores), x.reshape(rows, x.shape[-1])
-    if jax.default_backend() == "cpu" and rows * widest > 2 * CACHED:
-        count = math.ceil(rows / max(CACHED // widest, 8))
+    if rows * widest > 2 * tuning.held:
+        count = math.ceil(rows / max(tuning.held // widest, 8))
         chunks = jnp.pad(flat, ((0, -rows % count), (0, 0))).reshape(count, -1, x.shape[-1])
         y = jax.lax.collapse(jax.lax.map(jax.checkpoint(f), chunks), 0, 2)[:rows]
     else:
@@ -62,20 +56,6 @@ def _contract_cores(cores: Cores, x: Float[Array, "rows inputs"]) -> Float[Array
     return x.reshape(rows, -1)
 
 
-def contract(
-    inputs: Float[Array, "modes n rank"],
-    output: Float[Array, "rank features"],
-    x: Float[ArrayLike, "*batch n"],
-) -> Float[Array, "*batch features"]:
-    """F(x)ᵢ = N^(−(p−1)/2) Σ J[i, j₂…jₚ] x[j₂]…x[jₚ], for J in CP form.
-
-    J[i, j₂…jₚ] = Σₖ output[k, i]·inputs[0, j₂, k] ⋯ inputs[p − 2, jₚ, k].
-    """
-    x = as_float(x)
-    projections = [x @ factor / math.sqrt(len(factor)) for factor in inputs]
-    return math.prod(projections[1:], start=projections[0]) @ output
-
-
 class TensorTrain(nn.Module):
     """An affine map whose matrix is a tensor train. Its order p is 2.
 
@@ -83,8 +63,8 @@ class TensorTrain(nn.Module):
         features: the number of outputs.
         rank: the size of the bonds between cores.
         cores: how many cores the input and output widths are factored over.
-        dtype: of the output. None infers it from the input and the parameters. The sums are in at
-            least float32 either way.
+        dtype: of the output. None infers it from the input and the parameters. The products take
+            bfloat16 if it is that, and otherwise at least float32.
         param_dtype: of the parameters. None is JAX's default float.
     """
 
@@ -100,8 +80,9 @@ class TensorTrain(nn.Module):
 
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         cores, bias = self.weights(x.shape[-1])
-        y = add_bias(tensor_train([as_float(core) for core in cores], as_float(x)), bias)
-        return y.astype(nn.dtypes.canonicalize_dtype(x, *cores, bias, dtype=self.dtype))
+        dtype, (x, bias, *cores) = _promote(self.dtype, x, bias, *cores)
+        y = tensor_train(cores, x)
+        return (y + jnp.broadcast_to(bias, y.shape)).astype(dtype)
 
     @nn.compact
     def weights(self, n: int) -> tuple[Cores, Float[Array, " features"]]:
@@ -117,7 +98,10 @@ class TensorTrain(nn.Module):
 
 
 class Contraction(nn.Module):
-    """The order-p contraction of `contract`, plus a bias. The entries of J start near 1.
+    """F(x)ᵢ = N^(−(p−1)/2) Σ J[i, j₂…jₚ] x[j₂]…x[jₚ] plus a bias. The entries of J start near 1.
+
+    J[i, j₂…jₚ] = Σₖ output[k, i]·√N·inputs[0, j₂, k] ⋯ √N·inputs[p − 2, jₚ, k], whose factors are
+    stored so that a dense layer's learning rate suits.
 
     Attributes:
         features: the number of outputs.
@@ -136,16 +120,13 @@ class Contraction(nn.Module):
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         if self.order < 2:
             raise ValueError(f"order must be at least 2, got {self.order}")
-        n, init = (
-            x.shape[-1],
-            functools.partial(nn.initializers.lecun_normal, dtype=self.param_dtype),
-        )
-        # Stored √N times smaller than they are used, so that a dense layer's learning rate suits.
-        inputs = self.param("inputs", init(batch_axis=0), (self.order - 1, n, self.rank))
+        init = functools.partial(nn.initializers.lecun_normal, dtype=self.param_dtype)
+        inputs = self.param("inputs", init(batch_axis=0), (self.order - 1, x.shape[-1], self.rank))
         output = self.param("output", init(), (self.rank, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,), self.param_dtype)
-        y = add_bias(contract(math.sqrt(n) * as_float(inputs), output, x), bias)
-        return y.astype(nn.dtypes.canonicalize_dtype(x, inputs, output, bias, dtype=self.dtype))
+        dtype, (x, inputs, output, bias) = _promote(self.dtype, x, inputs, output, bias)
+        y = functools.reduce(jnp.multiply, (x @ factor for factor in inputs)) @ output
+        return (y + jnp.broadcast_to(bias, y.shape)).astype(dtype)
 
 
 def rank_for_budget(layer: TensorTrain | Contraction, n: int, budget: int) -> int:
@@ -161,5 +142,7 @@ def rank_for_budget(layer: TensorTrain | Contraction, n: int, budget: int) -> in
     return bisect.bisect_right(range(1, budget + 1), budget, key=parameters)
 
 
-def add_bias(y: Array, bias: Array) -> Array:
-    return y + jnp.broadcast_to(bias, y.shape)
+def _promote(dtype: DTypeLike | None, *arrays: Array) -> tuple[DTypeLike, list[Array]]:
+    """The output's type, as in `nn.Dense`, and the arrays in the type to multiply them in."""
+    dtype = nn.dtypes.canonicalize_dtype(*arrays, dtype=dtype)
+    return dtype, [as_activations(array, dtype) for array in arrays]

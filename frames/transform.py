@@ -6,30 +6,36 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from frames import devices
+
 LARGEST_MATRIX = 32  # a longer axis is split, if it has divisors
 LARGEST_PRIME_MATRIX = 512  # a longer prime axis goes through the FFT
 
 
-def spread(x: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
-    """Multiplies by a Kronecker product of small Hadamard and Hartley matrices.
+def spread(
+    x: Float[Array, "#count rows n"], signs: Float[Array, "count n"]
+) -> Float[Array, "count rows n"]:
+    """Multiplies x by each row of signs, and then by a Kronecker product of small matrices.
 
-    Each factor acts on the last axis, which then moves to the front. The last one stays where it
-    is, which only permutes the result and saves a pass.
+    A row's axes (c, d, …) come out as (d, …, c). The signs go into the matrix of d, and each later
+    product takes the first axis and puts it last, so no other pass touches every frame's copy.
     """
-    *others, last = _axes(x.shape[-1])
-    y = x
-    for size in others:
-        y = _along_last_axis(y.reshape(-1, x.shape[-1] // size, size)).mT
-    return _along_last_axis(y.reshape(-1, last)).reshape(x.shape)
-
-
-def unspread(x: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
-    """The inverse and transpose of `spread`. Each factor is its own inverse."""
-    *others, last = _axes(x.shape[-1])
-    y = _along_last_axis(x.reshape(-1, last))
-    for size in reversed(others):
-        y = _along_last_axis(y.reshape(-1, size, x.shape[-1] // size).mT)
-    return y.reshape(x.shape)
+    groups, rows, n = x.shape
+    c, *rest = reversed(_axes(n))
+    first, limit = np.ones((1, 1)), LARGEST_PRIME_MATRIX
+    while rest and len(first) * rest[0] <= min(limit, 4 * rows):  # or it outweighs the copies
+        first, limit = np.kron(first, _matrix(rest.pop(0))), devices.tuning().factor
+    axes = c, len(first), math.prod(rest)
+    signed = signs.reshape(groups, -1, *axes, 1) * np.expand_dims(first, (0, 1, 2, 4))
+    y = devices.einsum("gbcdm,grcdme->mcgbre", x.reshape(groups, rows, *axes), signed)
+    for size in (*rest, c):
+        y = y.reshape(size, -1)
+        if size <= LARGEST_PRIME_MATRIX:
+            y = devices.einsum("ji,jk->ik", y, _matrix(size))
+        else:
+            spectrum = jnp.fft.fft(y.T, norm="ortho")
+            y = (spectrum.real - spectrum.imag).astype(x.dtype)
+    return y.reshape(groups, rows, signed.shape[1], n).swapaxes(1, 2).reshape(len(signs), rows, n)
 
 
 def split(n: int, parts: int) -> tuple[int, ...]:
@@ -48,16 +54,9 @@ def _axes(n: int) -> list[int]:
     return [axis for size in sizes if size > 1 for axis in _axes(size)]
 
 
-def _along_last_axis(x: Array) -> Array:
-    n = x.shape[-1]
-    if n > LARGEST_PRIME_MATRIX:
-        spectrum = jnp.fft.fft(x, norm="ortho")
-        return spectrum.real - spectrum.imag
+def _matrix(n: int) -> np.ndarray:
+    """Hadamard's if n is a power of 2, and otherwise Hartley's."""
     if n.bit_count() == 1:
-        matrix = (-1.0) ** np.bitwise_count(np.arange(n)[:, None] & np.arange(n))
-    else:
-        angles = 2 * np.pi / n * np.outer(np.arange(n), np.arange(n))
-        matrix = np.cos(angles) + np.sin(angles)
-    # Accelerators multiply float32 at reduced precision unless told, which breaks orthogonality.
-    factor = jnp.asarray(matrix / math.sqrt(n), x.dtype)
-    return jnp.matmul(x.reshape(-1, n), factor, precision="highest").reshape(x.shape)
+        return (-1.0) ** np.bitwise_count(np.arange(n)[:, None] & np.arange(n)) / math.sqrt(n)
+    angles = 2 * np.pi / n * np.outer(np.arange(n), np.arange(n))
+    return (np.cos(angles) + np.sin(angles)) / math.sqrt(n)

@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import re
 
 import flax.linen as nn
 import jax
@@ -7,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.linalg
 from helpers import assert_close, assert_finite, assert_matches
 
 import frames
+from frames import devices
 
 KEY = jax.random.key(0)
 KINDS = ["hadamard", "haar", "permutation", "identity"]
@@ -42,6 +45,54 @@ def test_frames_are_orthogonal_and_spread_a_spike(n):
     assert naive_top(r.transpose(0, 2, 1), b).mean(0).max() <= 1.25 * naive_top(haar, b).mean()
 
 
+@pytest.mark.parametrize("tuning", [devices.CPU, devices.ACCELERATOR], ids=["cpu", "accelerator"])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_a_frame_is_the_same_kronecker_product_for_any_device_and_batch(
+    rng, monkeypatch, tuning, rows
+):
+    """Saved runs hold only the signs, so this matrix must never change."""
+    monkeypatch.setattr(devices, "tuning", lambda: tuning)
+    rotations, angles = frames.sample(KEY, 1536, 2), np.outer(range(12), range(12)) * np.pi / 6
+    factors = scipy.linalg.hadamard(16), np.cos(angles) + np.sin(angles), scipy.linalg.hadamard(8)
+    signs = np.asarray(rotations.signs).reshape(2, 16, 12, 8) / 1536**0.5
+
+    def reference(x):
+        views = jnp.einsum("bijk,rijk,il,jm,kn->rbmnl", x.reshape(-1, 16, 12, 8), signs, *factors)
+        return views.reshape(2, rows, 1536)
+
+    x = rng.normal(size=(rows, 1536))
+    assert_matches(lambda x: rotations.forward(x[None]), reference, x, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("inner", [frames.TensorTrain(256), frames.Contraction(256)])
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32])
+def test_an_accelerator_multiplies_activations_in_their_own_type(monkeypatch, inner, dtype):
+    monkeypatch.setattr(devices, "tuning", lambda: devices.ACCELERATOR)
+    spec = frames.Spec(per_frame_loss=True)
+    layer = frames.FrameAverage(inner.clone(param_dtype=dtype), spec=spec)
+    x = jax.ShapeDtypeStruct((20_000, 256), dtype)
+
+    def loss(x, variables):
+        return (layer.apply(variables, x) * layer.apply(variables, x, train=True)).sum()
+
+    traced = jax.jit(jax.grad(loss)).trace(x, jax.eval_shape(layer.init, KEY, x))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert not re.search(r"stablehlo\.(case|while|scatter)", text)
+    products = [line for line in text.splitlines() if "dot_general" in line and "0000x" in line]
+    types = {name for line in products for name in re.findall(r"x(bf16|f32)>", line)}
+    assert types == {"f32" if dtype == jnp.float32 else "bf16"}
+    assert ("num_primitive_operations = 3" in text) == (dtype == jnp.float32)
+
+
+@pytest.mark.parametrize("kind, n", [*((kind, 72) for kind in KINDS), ("hadamard", 521)])
+def test_bfloat16_stays_so_and_errs_by_a_few_roundings(rng, kind, n):
+    rotations, x = frames.sample(KEY, n, 3, kind=kind), jnp.bfloat16(rng.normal(size=(8, n)))
+    average = jax.jit(functools.partial(frames.average, jnp.tanh))
+    y = average(rotations, x)
+    assert y.dtype == jnp.bfloat16
+    assert_close(np.float32(y), average(rotations, np.float32(x)), 2**-6)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_average_matches_the_formula(rng, kind):
     rotations = frames.sample(KEY, 72, 3, kind=kind)
@@ -60,8 +111,9 @@ def test_average_matches_the_formula(rng, kind):
     "speed, cached", [(0, 1e9), (0, 1), (1e9, 1)], ids=["core by core", "in chunks", "whole matrix"]
 )
 def test_tensor_train_matches_the_formula(rng, monkeypatch, speed, cached):
-    monkeypatch.setattr(frames.tensors, "WIDE_PRODUCT_SPEED", speed)
-    monkeypatch.setattr(frames.tensors, "CACHED", cached)
+    monkeypatch.setattr(
+        devices, "tuning", lambda: devices.CPU._replace(wide_speed=speed, held=cached)
+    )
     layer, x = frames.TensorTrain(features=12, rank=3, cores=3), rng.normal(size=(19, 30))
 
     def reference(p, x):
@@ -91,12 +143,15 @@ def test_tensor_layers_start_with_outputs_near_unit_size(rng, layer):
     assert 0.7 < y.std() < 1.4
 
 
-def test_top_energy_matches_the_formula(rng):
+@pytest.mark.parametrize("tuning", [devices.CPU, devices.ACCELERATOR], ids=["counting", "top_k"])
+def test_top_energy_matches_the_formula(rng, monkeypatch, tuning):
+    monkeypatch.setattr(devices, "tuning", lambda: tuning)
     x = rng.normal(size=(4, 30))
     assert_matches(lambda x: frames.top_energy(x, 5), lambda x: naive_top(x, 5), x)
     for scale in (1e-22, 1e20):
         assert_close(frames.top_energy(scale * x, 5), naive_top(x, 5), 1e-5)
-    assert frames.top_energy(np.ones((1, 8)), 2) == 0.25
+    tied = np.array([[1, 1, 1, 1], [3, 1, -1, 1], [0, 2, 0, 0], [1, np.nan, 0, 2]])
+    np.testing.assert_allclose(frames.top_energy(tied, 2), [1 / 2, 10 / 12, 1, np.nan], rtol=1e-6)
     assert_finite(jax.grad(lambda x: frames.top_energy(x, 2).sum())(np.zeros((2, 8))))
 
 
