@@ -94,9 +94,9 @@ def train_step(state: State, fixed: Fixed, batch: data.Batch) -> tuple[State, Me
 
 
 def many_steps(
-    state: State, fixed: Fixed, batches: data.Batch, count: Array
+    state: State, fixed: Fixed, batches: data.Batch, count: ArrayLike | None
 ) -> tuple[State, Metrics]:
-    """Runs the first `count` batches. That is an argument, so all calls share one compilation."""
+    """Runs the first `count` batches, or all. Calls with any count share one compilation."""
 
     def batch(i: ArrayLike) -> data.Batch:
         return jax.tree.map(lambda array: array[i], batches)
@@ -107,7 +107,7 @@ def many_steps(
 
     _, names = jax.eval_shape(train_step, state, fixed, batch(0))
     capacity = len(jax.tree.leaves(batches)[0])
-    first = state, jnp.zeros((capacity, len(names)))
+    count, first = capacity if count is None else count, (state, jnp.zeros((capacity, len(names))))
     state, table = jax.lax.fori_loop(0, count, body, first) if capacity > 1 else body(0, first)
     # At the last step alone: on every step it would cost a small model a tenth of its time.
     norms = jnp.zeros(capacity).at[count - 1].set(optax.tree.norm(state.variables["params"]))
@@ -146,10 +146,12 @@ class Trainer:
         self.fixed, self.state = jax.device_put(fixed, devices.sharding()), workdir.begin(state)
         self.feed = feed_for(dataset, config.batch_size, config.steps)
         self.capacity = min(config.steps_per_call, self.feed.most_steps)
-        if jax.default_backend() == "cpu" and model.convolves(state.variables):
+        if not devices.is_cpu():
+            self.capacity = min(self.capacity, config.steps, *config.intervals)
+        elif model.convolves(state.variables):
             self.capacity = 1  # a convolution is several times slower inside a compiled loop
             memory.keep_freed()
-        self.lowered = parallel_steps.lower(*self.arguments(self.feed.read(0, 1)))
+        self.lowered = parallel_steps.lower(*self.arguments(self.feed.read(0, self.capacity)))
         self.lowered.compile()  # outside the timed calls
 
     def arguments(self, batches: data.Batch) -> tuple[Any, ...]:
@@ -160,6 +162,8 @@ class Trainer:
             return np.concatenate([array, room]) if len(room) else array
 
         count = len(jax.tree.leaves(batches)[0])
+        if count == self.capacity and not devices.is_cpu():
+            return self.state, self.fixed, batches, None  # or each step would wait for the host
         return self.state, self.fixed, jax.tree.map(padded, batches), count
 
     def advance(self, start: int, stop: int) -> Steps:

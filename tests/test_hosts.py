@@ -30,6 +30,7 @@ from runs import (
 
 import train
 from reglab import data
+from reglab.base import devices
 from reglab.config.hosts import HostsConfig
 from reglab.inference import load_run
 from reglab.run import launch
@@ -141,6 +142,17 @@ def test_the_mixed_step_lowers_for_accelerators_and_keeps_exact_products_exact()
     assert "lhs_precision_type = bf16" in text
     assert "precision = [HIGHEST, HIGHEST]" in text
     assert np.isfinite(subject.advance(0, 3)["loss"]).all()
+
+
+def test_an_accelerators_full_calls_are_loops_of_known_length(monkeypatch):
+    scores = {}
+    for is_cpu in (True, False):
+        monkeypatch.setattr(devices, "is_cpu", lambda is_cpu=is_cpu: is_cpu)
+        subject, _ = trainer(LINEAR, "steps_per_call=9")
+        arguments = subject.arguments(subject.feed.read(0, subject.capacity))
+        assert ("while[" in str(jax.make_jaxpr(train.parallel_steps)(*arguments))) == is_cpu
+        scores[subject.capacity] = subject.advance(0, 11)["loss"]
+    assert_close(scores[4], scores[9], 1e-6)
 
 
 @pytest.mark.thorough

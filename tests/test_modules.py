@@ -247,7 +247,7 @@ def test_convolutions_learn_outside_the_compiled_loop(rng):
         "model=[{type: conv, features: 4}, {type: norm, kind: batch}, {type: pool}, {type: dense}]"
     )
     assert run(model, "steps=40", "checkpoint_every=40")["test_accuracy"] >= 0.9
-    assert trainer(model, "workdir=other")[0].capacity == 1
+    assert (trainer(model, "workdir=other")[0].capacity == 1) == (jax.default_backend() == "cpu")
 
 
 @pytest.mark.parametrize("layer, method", [("frames",) * 2, ("poisson",) * 2, ("polynomial", "bh")])

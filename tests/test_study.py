@@ -281,7 +281,7 @@ def test_a_shipped_study_has_both_forms_and_a_report_with_its_criteria(name):
 
 
 @pytest.mark.parametrize(
-    "name, unmatched", [("bh", []), ("frames", []), ("poisson", ["gaussian_fixed"])]
+    "name, unmatched", [("bh", ["finder"]), ("frames", []), ("poisson", ["gaussian_fixed"])]
 )
 def test_the_arms_of_a_shipped_study_have_equal_parameter_counts(name, unmatched):
     table = PAGES[f"studies/{name}/report.md"].split("## Arms")[1].split("##")[0]

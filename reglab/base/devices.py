@@ -12,6 +12,11 @@ from jax.experimental import multihost_utils
 AXIS = "devices"
 
 
+def is_cpu() -> bool:
+    """Only there does a loop of unknown length cost nothing, and a convolution in a loop much."""
+    return jax.default_backend() == "cpu"
+
+
 def sharding(*axes: str) -> jax.NamedSharding:
     """A copy on each of this process's devices, or with `AXIS`, the first axis split among them."""
     return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices(), AXIS), jax.P(*axes))

@@ -136,10 +136,13 @@ class Config(Section):
         """The first tenth of the run, or of its schedule if that is shorter."""
         return min(self.steps, self.optimizer.horizon or self.steps) // 10
 
+    @property
+    def intervals(self) -> tuple[int, ...]:
+        return self.steps_per_call, self.log_every, self.eval_every, self.checkpoint_every
+
     def next_stop(self, step: int) -> int:
         """The first step after `step` at which the host has work to do."""
-        intervals = (self.steps_per_call, self.log_every, self.eval_every, self.checkpoint_every)
-        return min(self.steps, *(step - step % interval + interval for interval in intervals))
+        return min(self.steps, *(step - step % each + each for each in self.intervals))
 
     def is_due(self, step: int, interval: int) -> bool:
         return step % interval == 0 or step == self.steps
