@@ -76,7 +76,7 @@ def features() -> Iterator[Case]:
 
 def energies() -> Iterator[Case]:
     if not ON_CPU:
-        yield _exact(FILLING)
+        yield _exact((2048, 128, 4096))
         yield _layer(poissonrf.LowRankKernel(128), 2048, 2048)
         return
     for size in SIZES:

@@ -1,10 +1,10 @@
 """Every choice that depends on the device. They change the speed and the rounding alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 
 class Tuning(NamedTuple):
@@ -18,7 +18,7 @@ class Tuning(NamedTuple):
 CPU = Tuning(1, 2**19, 1.75, 1 / 32, "highest")
 # It waits for memory and not for arithmetic, and runs chunks one after another.
 ACCELERATOR = Tuning(256, 2**29, 6, 2, "BF16_BF16_F32_X3")
-LARGE = 2**22  # numbers. A smaller array is rotated too quickly for its precision to cost time.
+LARGE, THIN = 2**27, 32  # in a product with fewer multiplications or columns, precision is free
 
 
 def tuning() -> Tuning:
@@ -26,13 +26,13 @@ def tuning() -> Tuning:
         return CPU
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     has_bfloat16 = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
-    is_exact = jax.default_matmul_precision.value in ("highest", "float32")
-    return (
-        ACCELERATOR if has_bfloat16 and not is_exact else ACCELERATOR._replace(precision="highest")
-    )
+    is_fast = has_bfloat16 and jax.default_matmul_precision.value not in ("highest", "float32")
+    return ACCELERATOR if is_fast else ACCELERATOR._replace(precision="highest")
 
 
-def einsum(subscripts: str, x: Array, matrix: ArrayLike) -> Array:
+def einsum(subscripts: str, x: Array, matrix: Any) -> Array:
     """In the type of `x`. The default precision of float32 would break a frame's orthogonality."""
-    precision = tuning().precision if x.dtype == jnp.float32 and x.size >= LARGE else "highest"
+    is_large = x.dtype == jnp.float32 and x.size * matrix.shape[-1] >= LARGE
+    precision = tuning().precision if is_large and matrix.shape[-1] > THIN else "highest"
+    precision = "default" if x.dtype == jnp.bfloat16 else precision
     return jnp.einsum(subscripts, x, jnp.asarray(matrix, x.dtype), precision=precision)

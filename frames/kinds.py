@@ -13,7 +13,6 @@ from frames import devices
 from frames.arrays import as_float, norm
 from frames.transform import spread
 
-STACKED = 16  # frames, at most, that are written out one by one
 SKEW = 0.02  # from orthogonal, at most: several times what rounding to bfloat16 leaves
 
 
@@ -41,10 +40,8 @@ class Frames(flax.struct.PyTreeNode):
 
     def conjugate(self, matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
         """The mean over r of Rᵣᵀ·matrix·Rᵣ."""
-        right = self.backward(
-            jnp.broadcast_to(matrix, (self.shape[0], *matrix.shape)), summed=False
-        )
-        return self.backward(right.mT, summed=True)[0].T / len(right)
+        copies = jnp.broadcast_to(matrix, (self.shape[0], *matrix.shape))
+        return self.backward(self.backward(copies, summed=False).mT, summed=True)[0].T / len(copies)
 
 
 class Hadamard(Frames):
@@ -65,8 +62,7 @@ class Hadamard(Frames):
     def conjugate(self, matrix: Array) -> Array:
         # The frames share their transform, so its cost does not grow with their number.
         unsigned = self.replace(signs=jnp.ones_like(self.signs[:1]))
-        both = Frames.conjugate(unsigned, matrix)
-        return both * (self.signs.T @ self.signs / len(self.signs))
+        return Frames.conjugate(unsigned, matrix) * (self.signs.T @ self.signs / len(self.signs))
 
 
 class Haar(Frames):
@@ -136,9 +132,6 @@ class Identity(Frames):
     def forward(self, x: Array) -> Array:
         return _signed(x, self.ones)
 
-    def conjugate(self, matrix: Array) -> Array:
-        return matrix
-
 
 def _signs(x: Array) -> Array:
     return jnp.where(x < 0, jnp.float32(-1), jnp.float32(1))
@@ -150,10 +143,8 @@ def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array,
 
 
 def _signed(x: Float[Array, "#count rows n"], signs: Float[Array, "count n"]) -> Array:
-    if len(x) < len(signs) <= STACKED:
-        # The gradient of a broadcast is a sum over the first axis, 20 times slower on a CPU.
-        x = jnp.concatenate([x] * len(signs))
-    return x * signs[:, None].astype(x.dtype)
+    # The gradient of a broadcast is a sum over the first axis, which is 20 times slower on a CPU.
+    return jnp.concatenate([x] * (len(signs) // len(x))) * signs[:, None].astype(x.dtype)
 
 
 Kind = Literal["hadamard", "haar", "permutation", "identity"]

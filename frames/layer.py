@@ -71,8 +71,7 @@ class FrameAverage(nn.Module):
         **keywords: Any,
     ) -> tuple[Float[Array, ""], regularizer.Info]:
         """`frames.penalty` of this layer. `call_keywords` holds F's keywords whose names clash."""
-        keywords = {"train": False, **keywords, **(call_keywords or {})}
-        x, frames = self._prepare(x, mask, keywords)
+        x, frames, keywords = self._prepare(x, mask, {**keywords, **(call_keywords or {})})
         return regularizer.penalty(
             {},
             x,
@@ -100,8 +99,7 @@ class FrameAverage(nn.Module):
         **keywords: Any,
     ) -> dict[str, Array]:
         """`frames.diagnostics` of this layer. The keywords are as in `penalty`."""
-        keywords = {"train": False, **keywords, **(call_keywords or {})}
-        x, frames = self._prepare(x, mask, keywords)
+        x, frames, keywords = self._prepare(x, mask, {**keywords, **(call_keywords or {})})
         return measures.diagnostics(
             functools.partial(wrapped.call_copy, self.layer, key, keywords),
             frames,
@@ -146,14 +144,13 @@ class FrameAverage(nn.Module):
         mapped = functools.partial(over_frames, self.layer)
         return in_frames(mapped, frames, rotate(frames, x), mean=not per_frame)
 
-    def _prepare(
-        self, x: ArrayLike, mask: masks.Mask, keywords: Mapping[str, Any]
-    ) -> tuple[Array, Frames]:
-        """What F's frames see, and those frames. It makes the variables if no call has yet."""
+    def _prepare(self, x: ArrayLike, mask: masks.Mask, given: dict) -> tuple[Array, Frames, dict]:
+        """F's input, frames and keywords. It makes the variables if no call has yet."""
         x = clipping.clip(masks.fill(jnp.asarray(x), mask), self.clip)
+        keywords = {"train": False} | given
         if not self.has_variable("constants", "frames"):
             self._average(x, False, keywords)
-        return x, self._frames()
+        return x, self._frames(), keywords
 
     def _frames(self) -> Frames:
         frames = self.variables["constants"]["frames"]

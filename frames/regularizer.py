@@ -157,7 +157,6 @@ def _penalty(
 ) -> tuple[Float[Array, ""], Info]:
     n = x.shape[-1]
     b = spec.top or coherence.block_size(n, order)
-
     mean = functools.partial(masks.mean, mask=mask, axis_name=axis_name)
 
     def mean_top_energy(vectors: Array) -> Array:

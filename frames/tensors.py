@@ -73,10 +73,7 @@ class TensorTrain(nn.Module):
     cores: int = 2
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike | None = None
-
-    @property
-    def order(self) -> int:
-        return 2
+    order = 2
 
     def __call__(self, x: Float[Array, "*batch n"]) -> Float[Array, "*batch features"]:
         cores, bias = self.weights(x.shape[-1])

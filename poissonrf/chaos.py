@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from poissonrf.arrays import as_indices, as_rates, like
-from poissonrf.kernels import Kernel, KernelLike, as_kernel
+from poissonrf.kernels import Full, Kernel, KernelLike, as_kernel
 from poissonrf.noise import NoiseLike, as_noise
 
 
@@ -33,9 +33,8 @@ def normalize(a: KernelLike, *, order: int | None = None) -> Kernel:
     largest = jax.lax.stop_gradient(jnp.abs(kernel.values).max(axes, keepdims=True))
     kernel = kernel.replace(values=kernel.values / jnp.where(largest > 0, largest, 1))
     var = jnp.expand_dims(kernel.variance(), axes)
-    return kernel.replace(
-        values=kernel.values * jnp.where(var > 0, var, 1) ** (-0.5 / kernel.degree)
-    )
+    degree = 1 if isinstance(kernel, Full) else kernel.order  # of F in the values
+    return kernel.replace(values=kernel.values * jnp.where(var > 0, var, 1) ** (-0.5 / degree))
 
 
 def add_one(

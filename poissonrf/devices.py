@@ -23,10 +23,8 @@ def tuning() -> Tuning:
         return CPU
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     has_bfloat16 = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
-    is_exact = jax.default_matmul_precision.value in ("highest", "float32")
-    return (
-        ACCELERATOR if has_bfloat16 and not is_exact else ACCELERATOR._replace(precision="highest")
-    )
+    is_fast = has_bfloat16 and jax.default_matmul_precision.value not in ("highest", "float32")
+    return ACCELERATOR if is_fast else ACCELERATOR._replace(precision="highest")
 
 
 def matmul(x: Array, y: Array) -> Array:

@@ -20,7 +20,7 @@ from poissonrf.product import Atoms
 
 
 class Kernel(flax.struct.PyTreeNode):
-    """`values` has the batch axes, and then those named in `axes`. F is of `degree` in them."""
+    """`values` has the batch axes, and then those named in `axes`."""
 
     values: Array
     axes: ClassVar[tuple[str, ...]]
@@ -28,10 +28,6 @@ class Kernel(flax.struct.PyTreeNode):
     @property
     def order(self) -> int:
         return 2
-
-    @property
-    def degree(self) -> int:
-        return self.order
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -105,8 +101,7 @@ class Product(Kernel):
         return jnp.vectorize(example, signature="(m)->(s,f)")(self.values)
 
     def row_sums(self, power: int, weights: Array) -> Array:
-        powers = self.values**power
-        return powers * product.sum_of_others(powers * like(weights, powers))
+        return product.row_sums(self.values**power, weights)
 
     def variance(self) -> Array:
         if self.order == 2:
@@ -125,10 +120,6 @@ class Full(Kernel):
     """Any K. Only its symmetric part off the diagonal counts, as in F = Σ_{j≠k} Kⱼₖξⱼξₖ."""
 
     axes = ("atoms", "atoms")
-
-    @property
-    def degree(self) -> int:
-        return 1
 
     def problem(self) -> str | None:
         is_square = self.values.shape[-2] == self.atoms
@@ -184,7 +175,7 @@ class LowRank(Kernel):
         scales = math.factorial(power) * signs[terms].prod(1) / repeats
         picks = np.eye(len(signs), dtype=a.dtype)[terms.T]  # since a gather's gradient scatters
         powers = jnp.asarray(math.prod(devices.matmul(like(pick, a), a) for pick in picks))
-        sums = powers * product.sum_of_others(powers * like(weights, powers))
+        sums = product.row_sums(powers, weights)
         return jax.nn.relu((like(jnp.asarray(scales)[:, None], sums) * sums).sum(-2))
 
 

@@ -50,17 +50,14 @@ def sparsify(xi: Float[ArrayLike, "features atoms"], rates: Float[np.ndarray, " 
 
 
 def as_noise(xi: NoiseLike, atoms: int) -> Noise:
-    noise: Noise
-    if isinstance(xi, Sparse):
-        noise = xi._replace(xi=as_float(xi.xi), idle=as_float(xi.idle), values=as_float(xi.values))
-    else:
-        noise = as_float(xi)
-    if (shape := dense(noise).shape)[1:] != (atoms,):
+    if (shape := dense(xi).shape)[1:] != (atoms,):
         raise ValueError(f"xi must have shape [features, {atoms}], got {shape}")
-    return noise
+    if isinstance(xi, Sparse):
+        return xi._replace(xi=as_float(xi.xi), idle=as_float(xi.idle), values=as_float(xi.values))
+    return as_float(xi)
 
 
-def dense(xi: Noise) -> Float[Array, "features atoms"]:
+def dense(xi: NoiseLike) -> Float[Array, "features atoms"]:
     return jnp.asarray(xi.xi if isinstance(xi, Sparse) else xi)
 
 
@@ -70,7 +67,7 @@ def project(
     """Σⱼ aⱼξⱼ^power."""
     if not isinstance(xi, Sparse):
         return devices.matmul(a, xi.T**power)
-    idle = jnp.asarray(xi.idle) ** power
+    idle = xi.idle**power
     jumps = (xi.values**power - idle[xi.atoms])[:, None] * columns(a, xi)
     sums = sum_by_feature(jumps, xi).T.reshape(*a.shape[:-1], len(xi.xi))
     return sums + (a * like(idle, a)).sum(-1, keepdims=True)

@@ -138,11 +138,12 @@ def energy(a: Coefficients, xi: Noise, rates: Float[Array, " atoms"]) -> Float[A
     return 16 * (weights * jax.nn.relu(powers)).sum(-1)
 
 
-def sum_of_others(x: Float[Array, "*batch atoms"]) -> Float[Array, "*batch atoms"]:
-    """Σ_{k≠j} xₖ for each j."""
+def row_sums(a: Coefficients, weights: Float[Array, " atoms"]) -> Coefficients:
+    """aⱼ Σ_{k≠j} aₖ·weightsₖ for each j."""
+    x = a * like(weights, a)
     _, is_largest = largest(jnp.abs(x))
     rest = jnp.where(is_largest, 0, x).sum(-1, keepdims=True)
-    return jnp.where(is_largest, rest, x.sum(-1, keepdims=True) - x)
+    return a * jnp.where(is_largest, rest, x.sum(-1, keepdims=True) - x)
 
 
 def _split_largest(a: Array, xi: Noise, size: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import re
+import types
 
 import flax.linen as nn
 import jax
@@ -12,10 +13,18 @@ import scipy.linalg
 from helpers import assert_close, assert_finite, assert_matches
 
 import frames
+import poissonrf
 from frames import devices
 
 KEY = jax.random.key(0)
 KINDS = ["hadamard", "haar", "permutation", "identity"]
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    """The references are in float64, and a GPU would round the layers' ordinary products."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 def matrices(rotations, n):
@@ -64,13 +73,13 @@ def test_a_frame_is_the_same_kronecker_product_for_any_device_and_batch(
     assert_matches(lambda x: rotations.forward(x[None]), reference, x, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("inner", [frames.TensorTrain(256), frames.Contraction(256)])
+@pytest.mark.parametrize("inner", [frames.TensorTrain(2048), frames.Contraction(2048)])
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32])
 def test_an_accelerator_multiplies_activations_in_their_own_type(monkeypatch, inner, dtype):
     monkeypatch.setattr(devices, "tuning", lambda: devices.ACCELERATOR)
     spec = frames.Spec(per_frame_loss=True)
     layer = frames.FrameAverage(inner.clone(param_dtype=dtype), spec=spec)
-    x = jax.ShapeDtypeStruct((20_000, 256), dtype)
+    x = jax.ShapeDtypeStruct((10_000, 2048), dtype)
 
     def loss(x, variables):
         return (layer.apply(variables, x) * layer.apply(variables, x, train=True)).sum()
@@ -79,9 +88,39 @@ def test_an_accelerator_multiplies_activations_in_their_own_type(monkeypatch, in
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search(r"stablehlo\.(case|while|scatter)", text)
     products = [line for line in text.splitlines() if "dot_general" in line and "0000x" in line]
-    types = {name for line in products for name in re.findall(r"x(bf16|f32)>", line)}
-    assert types == {"f32" if dtype == jnp.float32 else "bf16"}
-    assert ("num_primitive_operations = 3" in text) == (dtype == jnp.float32)
+    found = {name for line in products for name in re.findall(r"x(bf16|f32)>", line)}
+    assert found == {"f32" if dtype == jnp.float32 else "bf16"}
+    assert ("num_primitive_operations = 3" in str(products)) == (dtype == jnp.float32)
+
+
+@pytest.mark.parametrize("kind, n, rows", [("hadamard", 2048, 512), ("haar", 256, 16)])
+def test_the_default_precision_does_not_reach_a_rotation(rng, kind, n, rows):
+    rotations, x = frames.sample(KEY, n, 2, kind=kind), rng.normal(size=(rows, n))
+    round_trip = jax.jit(functools.partial(frames.average, lambda y: y))
+    with jax.default_matmul_precision("bfloat16"):
+        assert_close(round_trip(rotations, x), x, 1e-4)
+        text = round_trip.lower(rotations, x).as_text()
+    assert all(re.search("HIGHEST|operations = 3", op) for op in re.findall("dot_general.*", text))
+
+
+@pytest.mark.parametrize("package", [frames, poissonrf])
+@pytest.mark.parametrize(
+    "platform, capability, default, precision",
+    [
+        ("gpu", "9.0", None, "BF16_BF16_F32_X3"),
+        ("tpu", "", "BF16_BF16_F32", "BF16_BF16_F32_X3"),
+        ("gpu", "9.0", "highest", "highest"),
+        ("gpu", "7.5", None, "highest"),
+        ("gpu", "gfx90a", None, "highest"),
+    ],
+)
+def test_three_passes_need_bfloat16_cores_and_can_be_turned_off(
+    monkeypatch, package, platform, capability, default, precision
+):
+    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    with jax.default_matmul_precision(default):
+        assert package.devices.tuning() == package.devices.ACCELERATOR._replace(precision=precision)
 
 
 @pytest.mark.parametrize("kind, n", [*((kind, 72) for kind in KINDS), ("hadamard", 521)])

@@ -17,6 +17,13 @@ KEY = jax.random.key(0)
 RATES = np.array([0.05, 0.3, 1.0, 2.5, 0.7])
 
 
+@pytest.fixture(autouse=True)
+def full_precision():
+    """The references are in float64, and a GPU would round the layers' ordinary products."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def noise(rng, rates, features):
     return (rng.poisson(rates, (features, len(rates))) - rates) / np.sqrt(rates)
 
@@ -97,6 +104,7 @@ def test_features_and_differences_match_enumeration(rng, monkeypatch, name, tuni
         return f(a, xi), naive_add_one(a, xi, RATES, f)[..., atoms], naive_energy(a, xi, RATES, f)
 
     assert_matches(fast, reference, rng.normal(size=(6, *shape)))
+    assert [y.shape for y in jax.eval_shape(fast, np.ones(shape))] == [(7,), (7, 3), ()]
 
 
 @pytest.mark.parametrize("name", KERNELS, ids=str)
@@ -202,6 +210,15 @@ def test_order_3_survives_several_jumps_and_several_dominant_coefficients(rng, d
     xi[np.arange(64)[:, None], rng.integers(0, 24, (64, 3))] = 0.998 / 0.002**0.5
     errors = jax.jit(poissonrf.features, static_argnums=2)(a, xi, 3) - naive_features(a, xi, 3)
     assert (np.abs(errors) < 1e-5 * naive_features(np.abs(a), np.abs(xi), 3)).all()
+
+
+def test_a_large_batch_is_accurate_at_any_default_precision(rng):
+    rates = np.array(poissonrf.rates_for(256, 1))
+    a, xi = rng.normal(size=(512, 256)), noise(rng, rates, 1024)
+    a[:, 0] *= 300
+    with jax.default_matmul_precision("bfloat16"):
+        outputs = jax.jit(poissonrf.features)(a, xi)
+    assert_close(list(np.asarray(outputs)), list((a @ xi.T) ** 2 - a**2 @ xi.T**2), 1e-3)
 
 
 @pytest.mark.parametrize("excess", [0, 10, 100, 1e5])
