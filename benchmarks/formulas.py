@@ -144,15 +144,15 @@ PEERS: dict[str, Callable[[np.ndarray, np.ndarray], Any]] = {
 
 
 def score(method: str, task: Task) -> Score:
-    """A peer's time includes building its matrix, but not listing the terms."""
+    """Times are of the processor. A peer's includes building its matrix, but not listing the terms."""
     if method == OURS:
-        began = time.perf_counter()
+        began = time.process_time()
         found = bhreg.find(task.x, task.y, degree=task.degree, support=task.support)
-        seconds, values = time.perf_counter() - began, found.predict(task.x_test)
+        seconds, values = time.process_time() - began, found.predict(task.x_test)
         is_exact = terms_of(found) == task.terms
     else:
         basis = bhreg.full_basis(task.x.shape[1], task.degree, task.support, lower_degrees=True)
-        began = time.perf_counter()
+        began = time.process_time()
         x = columns(method, task, task.x, basis)[:, 1:]
         means, spreads = (0 * x[0], 1 + 0 * x[0]) if method == PLAIN else (x.mean(0), x.std(0))
         mean, spread = (0, 1) if method == PLAIN else (task.y.mean(), task.y.std())
@@ -160,7 +160,7 @@ def score(method: str, task: Task) -> Score:
         x /= np.where(spreads > 0, spreads, 1)
         with warnings.catch_warnings(action="ignore"):
             coeffs = np.ravel(PEERS[method](x, (task.y - mean) / spread).coef_)
-        seconds, kept = time.perf_counter() - began, np.flatnonzero(coeffs)
+        seconds, kept = time.process_time() - began, np.flatnonzero(coeffs)
         small = basis.subset(np.append(0, kept + 1))
         x = (columns(method, task, task.x_test, small)[:, 1:] - means[kept]) / spreads[kept]
         values = mean + spread * x @ coeffs[kept]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-CELLS_PER_TERM = 32  # at most. A cell costs about 70 times less time than a gathered monomial.
+CELLS_PER_TERM = 24  # at most. A gathered monomial takes a CPU as long as about 10 cells.
 
 
 class Stack(NamedTuple):
