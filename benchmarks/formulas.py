@@ -144,7 +144,7 @@ PEERS: dict[str, Callable[[np.ndarray, np.ndarray], Any]] = {
 
 
 def score(method: str, task: Task) -> Score:
-    """Times are of the processor. A peer's includes building its matrix, but not listing the terms."""
+    """In processor time. A peer's includes building its matrix, but not listing the terms."""
     if method == OURS:
         began = time.process_time()
         found = bhreg.find(task.x, task.y, degree=task.degree, support=task.support)
