@@ -20,7 +20,7 @@ GROUPS = {
     "features": random_features.features,
     "energy": random_features.energies,
     "penalties": trainer.penalties,
-    "streaming": trainer.streaming,
+    "data": trainer.streaming,
     "trainer": trainer.steps,
 }
 HEADING = ["Work", "ms", "Against", "Of the rate", "Compile, s", "Peak, MB"]

@@ -105,10 +105,12 @@ def _highest(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds
         kept = angles[jax.lax.top_k(heights[-1], starts - starts // 2)[1]] % (2 * np.pi)
         shake = jax.random.bernoulli(mask_key, SHAKEN, kept.shape)
         shaken = jnp.where(shake, random_angles(angle_key, len(kept), basis), kept)
+        shaken = shaken.astype(kept.dtype)
         return jnp.concatenate([kept, shaken])[:starts], heights.max()
 
     keys = jax.random.split(key, rounds + 1)
-    angles = random_angles(keys[0], starts, basis).at[0].set(0)  # the peak, if no sign is negative
+    angles = random_angles(keys[0], starts, basis).astype(coeffs.real.dtype)
+    angles = angles.at[0].set(0)  # the peak, if no sign is negative
     angles += jnp.zeros_like(coeffs[0].real)  # to vary as the coefficients do under `shard_map`
     return jax.lax.scan(one_round, angles, keys[1:])[1].max()
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import ArrayLike, Float
 
 from bhreg import combinatorics
@@ -17,6 +18,8 @@ MAX_TERMS = 5_000_000
 MAX_ROWS = 10_000  # that the search sees. The coefficients are fitted on all of them.
 
 
+# The matrices are small, and on a busy machine threads that wait for a core cost many times more.
+@threadpoolctl.threadpool_limits.wrap(1, "blas")
 def find(
     x: Float[ArrayLike, "rows n"],
     y: Float[ArrayLike, "rows *outputs"],

@@ -57,7 +57,7 @@ class Hadamard(Frames):
         return self.replace(signs=_signs(self.signs))
 
     def forward(self, x: Array) -> Array:
-        return spread(x, self.signs)
+        return spread(_signed(x, self.signs))
 
     def conjugate(self, matrix: Array) -> Array:
         # The frames share their transform, so its cost does not grow with their number.
@@ -144,7 +144,9 @@ def _permute(x: Float[Array, "rows n"], order: Int[Array, " n"]) -> Float[Array,
 
 def _signed(x: Float[Array, "#count rows n"], signs: Float[Array, "count n"]) -> Array:
     # The gradient of a broadcast is a sum over the first axis, which is 20 times slower on a CPU.
-    return jnp.concatenate([x] * (len(signs) // len(x))) * signs[:, None].astype(x.dtype)
+    if len(x) == 1:
+        return jnp.concatenate([x * row[None, None] for row in signs.astype(x.dtype)])
+    return x * signs[:, None].astype(x.dtype)
 
 
 Kind = Literal["hadamard", "haar", "permutation", "identity"]

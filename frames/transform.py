@@ -1,5 +1,6 @@
 """A fast orthogonal transform of any size that spreads each coordinate over all of them."""
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -12,30 +13,27 @@ LARGEST_MATRIX = 32  # a longer axis is split, if it has divisors
 LARGEST_PRIME_MATRIX = 512  # a longer prime axis goes through the FFT
 
 
-def spread(
-    x: Float[Array, "#count rows n"], signs: Float[Array, "count n"]
-) -> Float[Array, "count rows n"]:
-    """Multiplies x by each row of signs, and then by a Kronecker product of small matrices.
+def spread(x: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
+    """Multiplies by a Kronecker product of small Hadamard and Hartley matrices.
 
-    A row's axes (c, d, …) come out as (d, …, c). The signs go into the matrix of d, and each later
-    product takes the first axis and puts it last, so no other pass touches every frame's copy.
+    Each factor acts on the last axis, which then moves to the front. The last one stays where it
+    is, which only permutes the result and saves a pass.
     """
-    groups, rows, n = x.shape
-    c, *rest = reversed(_axes(n))
-    first, limit = np.ones((1, 1)), LARGEST_PRIME_MATRIX
-    while rest and len(first) * rest[0] <= min(limit, 4 * rows):  # or it outweighs the copies
-        first, limit = np.kron(first, _matrix(rest.pop(0))), devices.tuning().factor
-    axes = c, len(first), math.prod(rest)
-    signed = signs.reshape(groups, -1, *axes, 1) * np.expand_dims(first, (0, 1, 2, 4))
-    y = devices.einsum("gbcdm,grcdme->mcgbre", x.reshape(groups, rows, *axes), signed)
-    for size in (*rest, c):
-        y = y.reshape(size, -1)
-        if size <= LARGEST_PRIME_MATRIX:
-            y = devices.einsum("ji,jk->ik", y, _matrix(size))
-        else:
-            spectrum = jnp.fft.fft(y.T, norm="ortho")
-            y = (spectrum.real - spectrum.imag).astype(x.dtype)
-    return y.reshape(groups, rows, signed.shape[1], n).swapaxes(1, 2).reshape(len(signs), rows, n)
+    *others, last = _axes(n := x.shape[-1])
+    y = x
+    while others:
+        sizes = [others.pop(0)]
+        while others and math.prod(sizes) * others[0] <= devices.tuning().factor:
+            sizes.insert(0, others.pop(0))
+        y = _along_last_axis(y, sizes).reshape(-1, n // math.prod(sizes), math.prod(sizes)).mT
+    return _along_last_axis(y, [last]).reshape(x.shape)
+
+
+def _along_last_axis(x: Array, sizes: list[int]) -> Array:
+    if (rows := x.reshape(-1, math.prod(sizes))).shape[1] > LARGEST_PRIME_MATRIX:
+        spectrum = jnp.fft.fft(rows, norm="ortho")
+        return (spectrum.real - spectrum.imag).astype(x.dtype)
+    return devices.einsum("ij,jk->ik", rows, functools.reduce(np.kron, map(_matrix, sizes)))
 
 
 def split(n: int, parts: int) -> tuple[int, ...]:

@@ -25,7 +25,7 @@ ORDER = [
     "study",
     "command",
 ]
-MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "optax", "scipy"}
+MATHS = {"chex", "flax", "jax", "jaxtyping", "numpy", "optax", "scipy", "threadpoolctl"}
 PURE_STANDARD_LIBRARY = {
     "abc",
     "bisect",

@@ -117,9 +117,8 @@ def test_a_single_process_holds_no_socket_and_stops_on_sigterm():
     assert not [name for name in files if name.startswith("socket:") and name[8:-1] not in local]
 
 
-@pytest.mark.parametrize(
-    "penalties", [DEFAULT, pytest.param(SPECIFIED, marks=pytest.mark.thorough)]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("penalties", [DEFAULT, SPECIFIED], ids=["default", "specified"])
 def test_bfloat16_keeps_activations_narrow_and_the_state_wide(penalties):
     narrow = run("precision=bfloat16", *penalties)
     wide = run("precision=float32", *penalties, "workdir=wide")
