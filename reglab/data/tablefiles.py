@@ -20,7 +20,7 @@ from reglab.data.cells import CODE, GAPS, POINT
 from reglab.data.lazy import POOL
 from reglab.data.tables import PARQUET, Table, listed
 
-HEAD = 500  # the rows that show how a file writes its numbers
+HEAD = 500  # the lines that show how a file writes its numbers
 TITLE = re.compile(r'("[^"]*"|(?!")[^,;\t|]*)[,;|\s]*')  # one cell, perhaps padded
 STRAY = re.compile(r'[^",;|\s]"[^",;|\s]')
 ENCODING = "set data.encoding to the file's own, such as cp1252 or utf-16"
@@ -86,7 +86,7 @@ class _Csv:
     def __init__(self, name: str, encoding: str) -> None:
         self.name, self.encoding = name, encoding
         with self._open() as file:
-            lines = [line.lstrip("\ufeff") for line in itertools.islice(file, 100)]
+            lines = [line.lstrip("\ufeff") for line in itertools.islice(file, HEAD)]
             if "\0" in "".join(lines):
                 raise UnicodeError("it holds zero bytes")
             if not (filled := [i for i, line in enumerate(lines) if line.strip(",; \t\n")]):
@@ -96,7 +96,8 @@ class _Csv:
             self.delimiter = next((mark for mark in "\t;,|" if mark in bare), ",")
             rows = csv.reader(lines[start:], delimiter=self.delimiter, skipinitialspace=True)
             header, self.skip = [cell.strip() for cell in next(rows)], start + rows.line_num
-            self.width = max(map(len, [header, *itertools.islice(rows, 1)]))
+            self.head = list(rows)
+            self.width = max(map(len, [header, *self.head[:1]]))
             self.marks_above = "".join(lines[: self.skip]).count(self.delimiter)
             is_plain = encoding == "utf-8" and file.newlines in ("\n", "\r\n")
             self.source = Path(name) if is_plain else ("".join(lines) + file.read()).encode()
@@ -114,8 +115,11 @@ class _Csv:
 
     def read(self, text: Collection[str]) -> tuple[pl.DataFrame, cells.Styles]:
         """Its cells, as floats in the columns that hold plain numbers, and its decimal marks."""
-        head = self._frame((), HEAD)
-        seen = {s.name: {c for c in s.to_list() if c and c.lower() not in GAPS} for s in head}
+        seen = {
+            name: {row[k].strip() for row in self.head if k < len(row)}
+            for k, name in enumerate(self.header)
+        }
+        seen = {name: {c for c in each if c.lower() not in GAPS} for name, each in seen.items()}
         styles = cells.styles_of(set().union(*seen.values()), self.delimiter)
         plain = {n for n in seen if any(all(map(style.fullmatch, seen[n])) for style in styles)}
         plain -= {n for n in plain if n in text or any(map(CODE.fullmatch, seen[n]))}
@@ -126,7 +130,7 @@ class _Csv:
         columns = POOL.map(lambda s: cells.as_floats(s, styles) if s.name in plain else s, frame)
         return pl.DataFrame(list(columns)), styles
 
-    def _frame(self, floats: Collection[str], most: int | None = None) -> pl.DataFrame:
+    def _frame(self, floats: Collection[str]) -> pl.DataFrame:
         schema = {name: pl.Float64 if name in floats else pl.String for name in self.header}
         spare = {f"\0{k}": pl.String for k in range(len(schema), self.width)}
         try:
@@ -136,7 +140,6 @@ class _Csv:
                 separator=self.delimiter,
                 skip_lines=self.skip,
                 schema=schema | spare,
-                n_rows=most,
                 missing_columns="insert",
                 raise_if_empty=False,
                 glob=False,
@@ -145,7 +148,7 @@ class _Csv:
             if not floats:
                 self._check_rows()
             raise
-        if not most and self._may_be_ragged(frame):
+        if self._may_be_ragged(frame):
             self._check_rows()
         if not floats:
             frame = frame.select(pl.all().str.strip_chars().replace("", None))
@@ -153,7 +156,7 @@ class _Csv:
             is_blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
             is_empty = frame.select(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))[:, 0]
             frame = frame.remove(is_empty)
-            if not most and not is_empty.is_sorted():
+            if not is_empty.is_sorted():
                 warn(f"{self.name}: its {is_empty.sum():,} empty rows are skipped, and not counted")
         return frame[:, : len(schema)]
 
