@@ -23,11 +23,12 @@ ACCELERATOR = Tuning(2**28, 2**26, False, "BF16_BF16_F32_X3")
 
 
 def tuning() -> Tuning:
-    device = jax.local_devices()[0]
+    if (device := jax.local_devices()[0]).platform == "cpu":
+        return CPU
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    if device.platform == "tpu" or (major.isdigit() and int(major) >= 8):  # these have bfloat16
-        return ACCELERATOR
-    return CPU if device.platform == "cpu" else ACCELERATOR._replace(precision="highest")
+    has_bfloat16 = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
+    is_fast = has_bfloat16 and jax.default_matmul_precision.value not in ("highest", "float32")
+    return ACCELERATOR if is_fast else ACCELERATOR._replace(precision="highest")
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:

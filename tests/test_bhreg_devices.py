@@ -59,6 +59,8 @@ def test_each_device_gets_what_it_supports(monkeypatch, platform, capability, ex
     device = types.SimpleNamespace(platform=platform, compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert devices.tuning() == expected
+    with jax.default_matmul_precision("highest"):
+        assert devices.tuning() == expected._replace(precision="highest")
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
