@@ -88,9 +88,7 @@ class Run:
             raise ValueError(f"x has {len(x)} examples, but y has {len(targets)}")
         score = jax.jit(self.task.for_devices(self.config.own_loss()).scores)
         parts = np.split(targets, range(self._batch, len(x), self._batch))
-        scores = [
-            jax.device_get(score(*pair)) for pair in zip(self._in_parts(x), parts, strict=True)
-        ]
+        scores = jax.device_get(list(map(score, self._in_parts(x), parts)))
         means = jax.tree.map(lambda *a: float(np.concatenate(a).mean(dtype=float)), *scores)
         return self.task.in_units(means)
 
@@ -120,9 +118,8 @@ class Run:
         batch = min(self._batch, 1 << (len(x) - 1).bit_length())  # few sizes, few compilations
         starts = range(0, len(x), batch)
         for start in tracked(starts, len(starts), "Predicting"):
-            if (part := x[start : start + batch]).dtype.kind not in "biuf" or not np.isfinite(
-                part
-            ).all():
+            part = x[start : start + batch]
+            if part.dtype.kind not in "biuf" or not np.isfinite(part).all():
                 raise ValueError("x must hold finite real numbers")
             padded = np.pad(self.task.inputs(part, self._scaling), ((0, batch - len(part)), (0, 0)))
             with jax.core.eval_context():  # even inside the caller's `jit`

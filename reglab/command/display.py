@@ -47,9 +47,12 @@ def opening(config: Config, data: Dataset, step: int) -> None:
 def _held_out(config: Config, data: Dataset) -> list[str]:
     if data.source.x_test is not None:
         return []
-    how = "at random" + ", class by class" * isinstance(data.task, Classification)
-    how = "from the end" if config.data.split == "last" else how
-    how = f"as whole groups of {group}" if (group := config.data.group) else how
+    if config.data.group:
+        how = f"as whole groups of {config.data.group}"
+    elif config.data.split == "last":
+        how = "from the end"
+    else:
+        how = "at random" + ", class by class" * isinstance(data.task, Classification)
     return [f"The test examples are held out {how}; see data.split and data.test_path"]
 
 
@@ -62,12 +65,11 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
         values = (summary.get(column + name) for column in columns)
         table.add_row(name, *("" if value is None else f"{value:.4g}" for value in values))
     Console().print(table)
-    if "best_step" in summary:
-        print(
-            f"These are the scores of step {summary['best_step']:,}, the best by {config.keep_best}"
-        )
+    if (step := summary.get("best_step")) is not None:
+        print(f"These are the scores of step {step:,}, the best by {config.keep_best}")
     for k, formula in enumerate(summary.get("found", [])):
-        print(printable(f"{config.data.target[k] if config.data.target[k:] else 'y'} = {formula}"))
+        name = config.data.target[k] if k < len(config.data.target) else "y"
+        print(printable(f"{name} = {formula}"))
     for block, formulas in summary.get("formulas", {}).items():
         if sum(map(len, formulas)) > LONGEST_FORMULAS:  # a part of one would be a wrong one
             print(f"Pruned {block}: its formulas are in summary.json")
@@ -75,10 +77,8 @@ def closing(config: Config, summary: dict[str, Any]) -> None:
         print(*(printable(f"Pruned {block}: {formula}") for formula in formulas), sep="\n")
         if legend := summary.get("formula_legends", {}).get(block):
             print(textwrap.shorten(f"where {legend}", LONGEST_FORMULAS))
-    if (
-        summary.get("validation_loss", 0)
-        > 2 * summary.get("unpruned_validation_loss", math.inf) + 0.01
-    ):
+    unpruned = summary.get("unpruned_validation_loss", math.inf)
+    if summary.get("validation_loss", 0) > 2 * unpruned + 0.01:
         warn("pruning more than doubled the validation loss; a larger prune needs no training")
     pace = f" {config.steps:,} steps at {ms:.2f} ms each," if (ms := summary.get("step_ms")) else ""
     size = f"{summary['pruned_parameters' if 'found' in summary else 'parameters']:,} parameters"

@@ -86,14 +86,19 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> Tree:
     name = layer.pop("base", None)
     base = {} if is_null(name) else _read(find_config(str(name), path.parent), chain)
     if path.name == "config.yaml" and any(has_header(path, h) for h in (RUN_HEADER, STUDY_HEADER)):
-        if isinstance(arms := layer.get("arms"), dict):  # here, null is an arm that was taken out
-            layer["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
-        optimizer = layer.get("optimizer")
-        if "keep_best" not in layer and "lasso" in layer and isinstance(optimizer, dict):
-            # Format 2 wrote `steps` as the horizon where the user had set none.
-            optimizer |= {"horizon": None} if optimizer.get("horizon") == layer.get("steps") else {}
-        return layers.merge(base, layer) | {"workdir": str(user_path(path.parent))}
+        return layers.merge(base, _as_saved(layer)) | {"workdir": str(user_path(path.parent))}
     layers.check_data(tree := layers.merge(base, layer), layer)
+    return tree
+
+
+def _as_saved(tree: Tree) -> Tree:
+    """What the config.yaml of a run or a study means."""
+    if isinstance(arms := tree.get("arms"), dict):  # here, null is an arm that was taken out
+        tree["arms"] = {name: arm for name, arm in arms.items() if arm is not None}
+    is_format_2 = "lasso" in tree and "keep_best" not in tree
+    optimizer = layers.section(tree, "optimizer")
+    if is_format_2 and optimizer.get("horizon") == tree.get("steps"):
+        optimizer["horizon"] = None  # it wrote `steps` where the user had set none
     return tree
 
 

@@ -31,7 +31,7 @@ def merge(base: Tree, layer: Tree) -> Tree:
             tree[group] = {
                 name: entry
                 for name, entry in entries.items()
-                if not (is_null(entry) and name in _mapping(base, group))
+                if not (is_null(entry) and name in section(base, group))
             }
     return assign(tree, changes)
 
@@ -42,7 +42,7 @@ def assign(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     for key, value in changes.items():
         parts = _parts(key)
         if len(parts) == 2 and parts[0] in ("arms", "sweep") and is_null(value):
-            if parts[1] not in (entries := _mapping(tree, parts[0])):
+            if parts[1] not in (entries := section(tree, parts[0])):
                 raise UsageError(f"there is no {key} to take out; {suggest(parts[1], entries)}")
             tree = tree | {parts[0]: {k: v for k, v in entries.items() if k != parts[1]}}
         else:
@@ -62,7 +62,7 @@ def dotted(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
     """Speaks up if `layer`, which is part of `tree`, sets a key that the data does not use."""
     given = [key.split(".")[1] for key, _ in dotted(layer) if key.startswith("data.")]
-    for key in filter(given.__contains__, unused_data_keys(tree)):
+    for key in (key for key in unused_data_keys(tree) if key in given):
         if key not in ("name", tree["data"].get("name")):
             needs = "data.name=teacher" if key == "teacher" else "images"
             raise UsageError(f"data.{key} does nothing for this data; take it out, or give {needs}")
@@ -71,7 +71,7 @@ def check_data(tree: Tree, layer: Mapping[str, Any]) -> None:
 
 def unused_data_keys(tree: Tree) -> list[str]:
     """Those that are set, and mean nothing for the source. Arms may each choose another source."""
-    data = {key: value for key, value in _mapping(tree, "data").items() if not is_null(value)}
+    data = {key: value for key, value in section(tree, "data").items() if not is_null(value)}
     source = "path" if "path" in data else str(data.get("name", "")).lower()
     varied = dotted({group: tree.get(group) for group in ("arms", "sweep")})
     if not source or any(key.endswith((".data", ".data.name", ".data.path")) for key, _ in varied):
@@ -79,19 +79,20 @@ def unused_data_keys(tree: Tree) -> list[str]:
     defaults = TeacherConfig().model_dump()
     is_unused = {
         "image_size": source in ("digits", "teacher"),
-        "teacher": source != "teacher" and defaults | _mapping(data, "teacher") != defaults,
+        "teacher": source != "teacher" and defaults | section(data, "teacher") != defaults,
         "name": source == "path",
     }
     return [key for key in is_unused if key in data and is_unused[key]]
 
 
-def _mapping(tree: Tree, key: str) -> Tree:
+def section(tree: Tree, key: str) -> Tree:
+    """The mapping under `key`. Anything else there is reported later."""
     return tree[key] if isinstance(tree.get(key), dict) else {}
 
 
 def _without_old_path(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     """Or that path would win over the name just given."""
-    if is_null(changes.get("data.name")) or "path" not in _mapping(tree, "data"):
+    if is_null(changes.get("data.name")) or "path" not in section(tree, "data"):
         return tree
     kept = {key: value for key, value in tree["data"].items() if key not in OF_A_PATH}
     return tree | {"data": kept}
@@ -104,9 +105,8 @@ def _keep_layer(tree: Tree, key: str, value: Any) -> Tree:
     # A block that is wrong, or not there, is reported later.
     with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
         keys = tree["model"][int(match[1])]
-        block: Any = pydantic.TypeAdapter(AnyBlock).validate_python(
-            keys | {"type": keys["type"].lower()}
-        )
+        lowered = keys | {"type": keys["type"].lower()}
+        block: Any = pydantic.TypeAdapter(AnyBlock).validate_python(lowered)
         return _replace(tree, ["model", match[1]], keys | block.implied(), key)
     return tree
 

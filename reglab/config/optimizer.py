@@ -2,16 +2,10 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import optax
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from reglab.base.errors import suggest
 from reglab.base.schema import Section
@@ -36,11 +30,9 @@ class OptimizerConfig(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        known = [
-            name
-            for name, argument in self._arguments().items()
-            if name != "weight_decay" and (name == "momentum" or _is_number(argument.default))
-        ]
+        defaults = {name: each.default for name, each in self._arguments().items()}
+        defaults.pop("weight_decay", None)
+        known = [k for k, v in defaults.items() if k == "momentum" or isinstance(v, int | float)]
         for option in self.options:
             if option not in known:
                 raise ValueError(f"{self.name} has no option {option!r}; {suggest(option, known)}")
@@ -73,7 +65,3 @@ class OptimizerConfig(Section):
 
     def _arguments(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(getattr(optax, self.name)).parameters)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float)

@@ -83,12 +83,12 @@ class Config(Section):
     def resolved(self, dataset: Dataset) -> Self:
         """This config with a value for each `auto` that depends on a block's place."""
         sample, _ = dataset.take(evenly_spaced(dataset.splits["train"], 64))
-        shared = len(example_shape(dataset.input_shape)) <= 1, self.optimizer.name != "sgd", sample
-        blocks = tuple(
-            block.resolved(Place(any(b.learns for b in self.model[:index]), *shared))
-            for index, block in enumerate(self.model)
-        )
-        changes: dict[str, Any] = {"model": blocks}
+        is_table = len(example_shape(dataset.input_shape)) <= 1
+        place, blocks = Place(False, is_table, self.optimizer.name != "sgd", sample), []
+        for block in self.model:
+            blocks.append(block.resolved(place))
+            place = place._replace(follows_learning=place.follows_learning or block.learns)
+        changes: dict[str, Any] = {"model": tuple(blocks)}
         if self.keep_best and "eval_every" not in self.model_fields_set:
             changes["eval_every"] = min(max(self.steps // CANDIDATES, 1), self.eval_every)
         return self.model_copy(update=changes)
@@ -103,7 +103,7 @@ class Config(Section):
             raise UsageError(f"{self.solver} needs regression data, but this is {dataset.task}")
         for step in self.closing_steps():
             step.check(dataset)
-        self.own_loss()
+        self.own_loss()  # this and the next raise now what they would raise later
         Augmentation(self.data.augment, dataset.input_shape)
         blocks = self.resolved(dataset).model
         return Model(blocks, dataset.input_shape, dataset.task, self.precision)
@@ -124,9 +124,7 @@ class Config(Section):
     def closing_settings(self) -> dict[str, Any]:
         """Those that act after the last step. Changing one makes the summary again."""
         settings = self.dotted().items()
-        return {
-            k: value for k, value in settings if value is not None and closing.KEYS.fullmatch(k)
-        }
+        return {k: v for k, v in settings if v is not None and closing.KEYS.fullmatch(k)}
 
     def closing_steps(self) -> list[Step]:
         return [step(self) for step in closing.asked_by(self.closing_settings())]

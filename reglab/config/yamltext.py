@@ -34,9 +34,8 @@ _TEXT = (
 )
 TEXT = re.compile(rf"(({CHANGES})\.)?({_TEXT})(\.\d+)?")
 CODE = re.compile(r"(.*\.)?(source|loss)(\.\d+)?")
-PASTED = re.compile(
-    rb"(?m)(?:^|[-:,])(?: |\xc2\xa0)+"
-)  # a web page spaces YAML with no-break spaces
+# A web page spaces YAML with no-break spaces.
+PASTED = re.compile(rb"(?m)(?:^|[-:,])(?: |\xc2\xa0)+")
 
 
 class Grouped(float):
@@ -165,9 +164,8 @@ def _is_split_number(before: Node, after: Node) -> bool:
     if not all(isinstance(node, ScalarNode) and not node.style for node in (before, after)):
         return False
     is_adjacent = after.start_mark.index - before.end_mark.index == 1
-    return is_adjacent and bool(
-        re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", f"{before.value},{after.value}")
-    )
+    joined = f"{before.value},{after.value}"
+    return is_adjacent and bool(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", joined))
 
 
 def _commas(before: Node, after: Node) -> ValueError:

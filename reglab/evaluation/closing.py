@@ -28,9 +28,8 @@ def close(
 
     `validation` holds the scores of these variables, if the caller has them already.
     """
-    scores = (validation or evaluator.evaluate(variables, "validation")) | evaluator.closing(
-        variables
-    )
+    scores = validation or evaluator.evaluate(variables, "validation")
+    scores = scores | evaluator.closing(variables)
     figures: dict[str, Any] = {}
     files: dict[str, Records] = {}
     for step in steps:

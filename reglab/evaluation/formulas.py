@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import bhreg
+from reglab.base.scaling import Scaling
 from reglab.data import Dataset
 from reglab.models.model import Model
 from reglab.tasks import Regression
@@ -14,52 +15,44 @@ def describe(
     pruned: bhreg.Pruned, layer: Any, index: int, model: Model, dataset: Dataset
 ) -> dict[str, Any]:
     """The `formulas` of the block's outputs, and a `legend` for their variables and values."""
-    coeffs, alpha = (
-        np.asarray(pruned.coeffs).astype(str).astype(np.float64),
-        pruned.basis.exponents(),
-    )
-    origin, units = np.zeros(layer.basis.n), np.asarray(layer.input_scales(), np.float64)
-    inputs, (mean, std) = "the block's input j", dataset.scaling
-    names = None
-    if index == 0 and layer.normalize is not True:
-        names = dataset.columns and dataset.columns.names
-        inputs, origin, units = "column j of the data", mean, units * std
-    elif index == 0:
-        inputs = "column j of the data"
-        if mean.any() or (std != 1).any():
-            inputs += f", less {mean.tolist()}[j], over {std.tolist()}[j]"
-    if layer.normalize is True:
-        inputs += ", divided by the largest in size of these"
-    coeffs = coeffs / (units**alpha).prod(1)[:, None]
-
     task, activation = dataset.task, model.stages[index].block.activation
-    is_last, (shifts, factors) = index == len(model.stages) - 1, np.zeros((2, coeffs.shape[1]))
-    factors += 1
+    is_last = index == len(model.stages) - 1
+    origin, units, names = np.zeros(layer.basis.n), np.asarray(layer.input_scales(), float), None
+    if index == 0 and layer.normalize is not True:  # so the data's scaling can be undone
+        origin, units = dataset.scaling.mean, units * dataset.scaling.std
+        names = dataset.columns.names if dataset.columns else None
+    alpha = pruned.basis.exponents()
+    coeffs = np.asarray(pruned.coeffs).astype(str).astype(float)  # with no digits added
+    coeffs /= (units**alpha).prod(1)[:, None]
+
+    def text(coeffs: np.ndarray, constant: float) -> str:
+        """The polynomial plus that constant, to as many digits as float32 has."""
+        coeffs, varies = np.array([float(f"{c:.8g}") for c in coeffs]), alpha.any(1)
+        constant += coeffs[~varies].sum()
+        if not varies.any():
+            return str(constant)
+        basis = bhreg.basis_from_exponents(np.vstack([alpha[varies], 0 * alpha[0]]))
+        return bhreg.formula(np.append(coeffs[varies], constant), basis, names=names, origin=origin)
+
+    scaling = Scaling.identity(coeffs.shape[1])
+    value = "logit of a class" if is_last else "block output"
     if is_last and isinstance(task, Regression):
-        shifts, factors = task.scaling
-    texts = []
-    for column, shift, factor in zip(coeffs.T, shifts, factors, strict=True):
-        if activation == "identity":
-            texts.append(_shifted(factor * column, alpha, origin, shift, names))
-        else:
-            inner = _shifted(column, alpha, origin, 0, names)
-            texts.append(f"{shift} + {factor}·{activation}({inner})".removeprefix("0.0 + 1.0·"))
-    values = "prediction" if isinstance(task, Regression) else "logit of a class"
-    legend = f"hj is {inputs}; " * (not names)
-    legend += f"each value is a {values if is_last else 'block output'}"
-    return {"formulas": texts, "legend": legend}
+        scaling, value = task.scaling, "prediction"
+    formulas = [
+        text(std * column, mean)
+        if activation == "identity"
+        else f"{mean} + {std}·{activation}({text(column, 0)})".removeprefix("0.0 + 1.0·")
+        for column, mean, std in zip(coeffs.T, *scaling, strict=True)
+    ]
+    legend = "" if names else f"hj is {_variable(layer, index, dataset.scaling)}; "
+    return {"formulas": formulas, "legend": f"{legend}each value is a {value}"}
 
 
-def _shifted(
-    coeffs: np.ndarray, alpha: np.ndarray, origin: np.ndarray, shift: float, names: Any
-) -> str:
-    """The polynomial plus `shift`, which joins its constant."""
-    coeffs = np.array([float(f"{c:.8g}") for c in coeffs])  # as many digits as float32 has
-    is_constant = ~alpha.any(1)
-    constant = coeffs[is_constant].sum() + shift
-    if is_constant.all():
-        return str(constant)
-    basis = bhreg.basis_from_exponents(np.vstack([alpha[~is_constant], 0 * alpha[0]]))
-    return bhreg.formula(
-        np.append(coeffs[~is_constant], constant), basis, names=names, origin=origin
-    )
+def _variable(layer: Any, index: int, scaling: Scaling) -> str:
+    """What hj stands for."""
+    meaning, (mean, std) = "the block's input j" if index else "column j of the data", scaling
+    if layer.normalize is not True:
+        return meaning
+    if index == 0 and (mean.any() or (std != 1).any()):
+        meaning += f", less {mean.tolist()}[j], over {std.tolist()}[j]"
+    return f"{meaning}, divided by the largest in size of these"

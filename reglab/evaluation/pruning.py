@@ -98,9 +98,8 @@ def _points(
 
 def _loss(model: Model, variables: Variables, index: int, task: Task) -> dict[str, Any]:
     """The keywords that give `bhreg.prune` the task's loss. It solves its own default exactly."""
-    is_output = (
-        index == len(model.stages) - 1 and model.stages[index].block.activation == "identity"
-    )
+    is_last = index == len(model.stages) - 1
+    is_output = is_last and model.stages[index].block.activation == "identity"
     if is_output and isinstance(task, Regression) and not task.own_loss:
         return {}
     return {"loss": jax.tree_util.Partial(_loss_after(index), model, variables, task)}

@@ -82,11 +82,9 @@ class Evaluator:
         batches = read_ahead(self.data, size * processes, lambda k: self.data.batch(parts[k]), own)
         for k, batch in zip(own, batches, strict=True):
             key = self._key, np.uint32(parts[k, 0] % 2**32)
-            scores = jax.device_get(
-                _score(forward, self.model, variables, self.examples, batch, key)
-            )
+            scores = _score(forward, self.model, variables, self.examples, batch, key)
             count = max(len(rows) - k * size, 0)
-            sums.append([values[:count].sum(dtype=np.float64) for values in scores.values()])
+            sums.append([np.asarray(each)[:count].sum(dtype=float) for each in scores.values()])
         means = devices.sum_over_processes(np.sum(sums, 0)) / len(rows)
         return self.data.task.in_units(dict(zip(scores, means.tolist(), strict=True)))
 

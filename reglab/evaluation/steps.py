@@ -1,7 +1,7 @@
 """What a step after training is."""
 
 import abc
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from reglab.data import Dataset
 from reglab.evaluation.scores import Evaluator
@@ -20,7 +20,7 @@ class Step(abc.ABC):
 
     keys: ClassVar[str]
 
-    def __init__(self, config: "Settings") -> None:
+    def __init__(self, config: Any) -> None:  # a `Config`, which imports this module
         self.config = config
 
     @abc.abstractmethod
@@ -49,13 +49,3 @@ class Edit(Step):
     @staticmethod
     @abc.abstractmethod
     def apply(model: Model, variables: Variables, records: Records) -> Variables: ...
-
-
-class Settings(Protocol):
-    """The parts of a config that the steps read."""
-
-    @property
-    def model(self) -> Any: ...
-
-    @property
-    def spikes(self) -> Any: ...

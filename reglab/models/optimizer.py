@@ -67,9 +67,8 @@ class Optimizer(flax.struct.PyTreeNode):
             if not any(_matches(name, pattern) for name in names):
                 layers = {name.rpartition("/")[0]: None for name in names}
                 raise UsageError(f"freeze: {pattern!r} is no path; {suggest(pattern, layers)}")
-        return jax.tree.unflatten(
-            structure, [any(_matches(n, p) for p in self.frozen) for n in names]
-        )
+        frozen = [any(_matches(name, pattern) for pattern in self.frozen) for name in names]
+        return jax.tree.unflatten(structure, frozen)
 
 
 def _matches(name: str, pattern: str) -> bool:

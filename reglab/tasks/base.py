@@ -74,11 +74,8 @@ class Task(abc.ABC):
         if outputs.ndim > 2 + self.takes_ids:
             return jax.vmap(self.loss, (0, None))(outputs, y)
         losses = self.own_loss(outputs, y)
-        if (shape := np.shape(losses)) not in (
-            outputs.shape[:1],
-            outputs.shape[:-1],
-            outputs.shape,
-        ):
+        shape = np.shape(losses)
+        if shape not in (outputs.shape[:1], outputs.shape[:-1], outputs.shape):
             raise UsageError(
                 f"loss must give one value for each example, but gave shape {shape} "
                 f"for outputs of shape {outputs.shape} and targets of shape {y.shape}"

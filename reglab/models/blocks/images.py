@@ -1,6 +1,5 @@
 """Blocks that slide a window over the axes before an example's channels."""
 
-import abc
 from typing import Literal
 
 import flax.linen as nn
@@ -12,44 +11,30 @@ from reglab.models.blocks.base import Block, Projection, Shape
 Window = Size | tuple[Size, ...]  # one size stands for every axis
 
 
-class Sliding(Block):
+class Conv(Projection):
     takes = "image"
-
-    @property
-    @abc.abstractmethod
-    def window(self) -> Window | None: ...
-
-    def view(self, shape: Shape, is_raw: bool) -> Shape:
-        """Raw data with two axes is a grey image, unless the window has only one."""
-        axes = len(self.window) if isinstance(self.window, tuple) else 2 if is_raw else 1
-        return (*shape, 1) if len(shape) <= axes else shape
-
-
-class Conv(Sliding, Projection):
     type: Literal["conv"]
     kernel: Window = 3
     strides: Window = 1
     padding: Literal["same", "valid", "circular", "causal"] = "same"
 
-    @property
-    def window(self) -> Window:
-        return self.kernel
+    def view(self, shape: Shape, is_raw: bool) -> Shape:
+        return _with_channels(self.kernel, shape, is_raw)
 
     def build(self, shape: Shape, targets: int) -> nn.Module:
         kernel, strides = _each_axis(self.kernel, shape), _each_axis(self.strides, shape)
         return nn.Conv(self.features or targets, kernel, strides, self.padding.upper())
 
 
-class Pool(Sliding):
-    learns = False
+class Pool(Block):
+    takes, learns = "image", False
     type: Literal["pool"]
     kind: Literal["max", "mean"] = "max"
     size: Window | None = 2
     strides: Window | None = None
 
-    @property
-    def window(self) -> Window | None:
-        return self.size
+    def view(self, shape: Shape, is_raw: bool) -> Shape:
+        return _with_channels(self.size, shape, is_raw)
 
     def build(self, shape: Shape, targets: int) -> nn.Module:
         size = _each_axis(self.size or shape[:-1], shape)
@@ -65,6 +50,12 @@ class Pooling(nn.Module):
 
     def __call__(self, x: Array) -> Array:
         return (nn.max_pool if self.kind == "max" else nn.avg_pool)(x, self.size, self.strides)
+
+
+def _with_channels(window: Window | None, shape: Shape, is_raw: bool) -> Shape:
+    """Raw data with two axes is a grey image, unless the window has only one."""
+    axes = len(window) if isinstance(window, tuple) else 2 if is_raw else 1
+    return (*shape, 1) if len(shape) <= axes else shape
 
 
 def _each_axis(window: Window, shape: Shape) -> Shape:
