@@ -158,7 +158,7 @@ def test_arrays_go_by_their_common_spellings(names):
         np.savez("e.npz", **dict(zip(names.split(), arrays.values(), strict=True)))
     config = data.DataConfig(path="e.npz")
     assert data.load(config, 0).sha256 == expected.sha256
-    assert readers.read_test(config.path, config, (), ()).y_train.tolist() == [0, 1] * 4
+    assert readers.read_test(config.path, config, (), ()).y.tolist() == [0, 1] * 4
 
 
 def test_regression_is_scored_in_the_units_of_the_data(rng):

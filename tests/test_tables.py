@@ -116,6 +116,7 @@ def test_cells_that_are_text(labels):
         ('a,y\n1,0\n"2,1\n3,0\n', "quote"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1 is no header"),
         ("a,a,y\n1,2,0\n", "two columns 'a'"),
+        (pd.DataFrame().to_csv(), "line 1 is no header"),
         ("a,y\n1,0\n2,1\n3x,0\n", "column 'a', row 3: '3x' is not a number.*data.drop"),
         ("a,y\n" + "1,0\n" * 3000 + "oops,1\n", "row 3001: 'oops' is not a number"),
         ("a,y\n1,0\n2,1\n2024-01-02,0\n", "row 3: '2024-01-02' is not a number"),
@@ -318,6 +319,7 @@ def test_codes_match_however_they_are_written():
     columns = fit(read("zip,n,y\n01067,4,0\n80331,5,1\n"))
     wanted = [[1, 0, 4], [0, 1, 5]]
     assert columns.encode(read("zip,n\n01067,04\n80331,05\n")).tolist() == wanted
+    assert columns.encode(read("zip,n\n01067,04\n80331,NA\n"))[:, 2].tolist() == [4, 4.5]
     frame = pd.DataFrame({"zip": [1067.0, 80331], "n": [4, 5], "other": [1, "mixed"]})
     assert columns.encode(tablefiles.from_frame(frame, ["zip", "n"], ["zip"])).tolist() == wanted
 
@@ -333,3 +335,33 @@ def test_a_run_scores_only_its_held_out_rows_and_predicts_without_targets(rng, c
     Path("new.csv").write_text("y,a,Id\n,-2,007\n,,\n?,2,8\n")
     assert train.main(["run", "--predictions", "p.csv", "data.path=new.csv"]) == 0
     assert Path("p.csv").read_text().split() == ["Id,y", "007,2", "8,3+"]
+
+
+@pytest.mark.parametrize("no, yes", [("false", "true"), ("FALSE", "TRUE")])
+def test_a_true_or_false_target_is_predicted_in_its_own_words(rng, capsys, no, yes):
+    frame = pd.DataFrame({"a": rng.choice([-1, 1], 60) + rng.random(60) / 9})
+    frame.assign(y=np.where(frame["a"] > 0, yes, no)).to_csv("t.csv", index=False)
+    settings = ["data.path=t.csv", "data.target=y", "steps=40", "optimizer.lr=0.01"]
+    assert train.main(["table", *settings, "workdir=run"]) == 0
+    Path("new.csv").write_text("a,y\n1,True\n-1,False\n")
+    capsys.readouterr()
+    assert train.main(["run", "--predictions", "p.csv", "data.path=new.csv"]) == 0
+    assert "test_accuracy 1\n" in capsys.readouterr().out
+    assert Path("p.csv").read_text().split() == ["y", yes, no]
+    predicted = load_run("run").predict(frame)
+    assert predicted.dtype == bool and (predicted == (frame["a"] > 0)).all()
+
+
+def test_zero_padded_targets_are_numbers_where_numbers_are_wanted():
+    def source(**keys):
+        return data.load(data.DataConfig(path="t.csv", target="y", **keys), 0).source
+
+    table = read("a,y\n1,007\n4,012\n2,100\n8,012\n")
+    Path("u.csv").write_text("a,y\n1,009\n")
+    assert source().y_train.tolist() == ["007", "012", "100", "012"]
+    assert table.targets(["a", "y"])[0].tolist() == [1, 7]
+    amounts = source(task="regression", test_path="u.csv")
+    assert (amounts.y_train.tolist(), amounts.y_test.tolist()) == ([7, 12, 100, 12], [9])
+    read("a,y\n1,007\n2,NA\n")
+    with pytest.raises(UsageError, match="row 2: the target is missing"):
+        source(task="regression")

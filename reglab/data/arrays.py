@@ -5,7 +5,7 @@ import mmap
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from reglab.base.errors import UsageError
 from reglab.base.home import local_path
 from reglab.base.text import brief, warn
 from reglab.data.config import LARGE, DataConfig
-from reglab.data.source import SPLITS, Source, check_size, reading
+from reglab.data.source import SPLITS, Part, Source, blaming, check_size
 
 ROLES = {
     "x": ("x", "images", "inputs", "features", "data", "tokens"),
@@ -26,113 +26,131 @@ SPELLINGS = {word: role for role in ROLES for word in ROLES[role]} | {
     for first, second in itertools.product(ROLES[role], SPLITS[split])
     for spelling in (first + second, second + first)
 }
+PICKLED = (
+    "it holds Python objects, and loading those could run code. Save text labels as "
+    "y.astype(str), and numbers as x.astype(float)"
+)
+
+
+class _Contents(NamedTuple):
+    """The arrays at a path, not yet read."""
+
+    path: Path
+    files: dict[str, Path]  # of each array, by its name
+    found: dict[str, list[str]]  # the names that could have each meaning, such as x_train
+
+    def choose(self, wanted: list[str]) -> dict[str, str]:
+        """The one name for each of these meanings."""
+        if missing := [meaning for meaning in wanted if not self.found.get(meaning)]:
+            if _suffix(self.path) == ".npy" and missing[0] == "y_train":
+                raise UsageError(f"name the .npy file of targets beside {self.path} as data.target")
+            held = ", ".join(self.files)
+            raise UsageError(f"{self.path} lacks {', '.join(missing)}; it holds {held:.300}")
+        for meaning in wanted:
+            if len(names := self.found[meaning]) > 1:
+                raise UsageError(
+                    f"{self.path}: any of {brief(names)} could be {meaning}; name one so"
+                )
+        return {meaning: self.found[meaning][0] for meaning in wanted}
+
+    def load(self, name: str) -> np.ndarray:
+        file = self.files[name]
+        with blaming(f"cannot read {name} in {file}"):
+            try:
+                if _suffix(file) != ".npz":
+                    return _mapped(file)
+                with np.lib.npyio.NpzFile(file.open("rb"), own_fid=True) as archive:
+                    return np.asarray(archive[name])
+            except ValueError as error:
+                if re.search("allow_pickle|Python objects", str(error)):
+                    raise ValueError(PICKLED) from error
+                raise
 
 
 def holds_arrays(path: Path) -> bool:
-    is_file = path.suffix.lower() in (".npz", ".npy")
-    return is_file or any(_meaning(name) for name in _neighbours(path))
+    return _suffix(path) in (".npz", ".npy") or any(map(_meaning, _npy_files(path)))
 
 
 def read(path: Path, config: DataConfig) -> Source:
     """Its splits, with its validation split if it has one and that is wanted."""
-    if path.suffix.lower() == ".npy" and _meaning(path.stem) == "x_train" and not config.target:
+    if _suffix(path) == ".npy" and _meaning(path.stem) == "x_train" and not config.target:
         path = path.parent  # which may have the other splits
-    names, found = _names(path, config)
+    contents = _contents(path, config)
+    found, remark = contents.found, ""
     if "x_train" not in found:
         found |= {f"{role}_train": found[role] for role in ROLES if role in found}
-    splits = ["train", *(s for s in ("test", "val") if {f"x_{s}", f"y_{s}"} & found.keys())]
-    if skips := "val" in splits and config.validation != "auto" and config.task != "tokens":
+    splits = [s for s in SPLITS if s == "train" or f"x_{s}" in found or f"y_{s}" in found]
+    if "val" in splits and config.validation != "auto" and config.task != "tokens":
         splits.remove("val")
+        remark = "; a new run with data.validation=auto validates on those"
     roles = "x" if config.task == "tokens" and "y_train" not in found else "xy"
     wanted = [f"{role}_{split}" for split in splits for role in roles]
     if config.group:
-        wanted, found["groups"] = [*wanted, "groups"], [n for n in names if n == config.group]
-    chosen = _choose(path, names, found, wanted)
-    if unused := [name for name in names if name not in chosen.values()]:
-        remark = "; a new run with data.validation=auto validates on those"
-        warn(f"{path}: not using {brief(unused)}" + remark * skips)
-    arrays: dict[str, Any] = {role: _array(names[name], name) for role, name in chosen.items()}
+        wanted.append("groups")
+        found["groups"] = [name for name in contents.files if name == config.group]
+    chosen = contents.choose(wanted)
+    if unused := [name for name in contents.files if name not in chosen.values()]:
+        warn(f"{path}: not using {brief(unused)}{remark}")
+    arrays: dict[str, Any] = {meaning: contents.load(name) for meaning, name in chosen.items()}
     if config.group and arrays["groups"].shape != arrays["x_train"].shape[:1]:
         raise UsageError(f"{path}: {config.group} must hold one group for each training example")
-    is_sampled = path.suffix.lower() != ".npz" and config.samples(arrays["x_train"].nbytes)
-    return Source(str(path), y_train=arrays.pop("y_train", None), **arrays, is_sampled=is_sampled)
+    is_sampled = _suffix(path) != ".npz" and config.samples(arrays["x_train"].nbytes)
+    return Source(str(path), **arrays, is_sampled=is_sampled)
 
 
-def read_test(path: Path, config: DataConfig) -> Source:
+def read_test(path: Path, config: DataConfig) -> Part:
     """Its test examples, or else all of them, and their targets if those can be read."""
-    names, found = _names(path, config)
-    suffix = next((s for s in ("_test", "", "_train") if f"x{s}" in found), "_test")
-    x, y = f"x{suffix}", f"y{suffix}"
-    chosen = _choose(path, names, found, [x, y] if y in found else [x])
-    inputs, targets = _array(names[chosen[x]], chosen[x]), None
+    contents = _contents(path, config)
+    split = next((s for s in ("_test", "", "_train") if f"x{s}" in contents.found), "_test")
+    x, y = f"x{split}", f"y{split}"
+    chosen = contents.choose([x, y] if y in contents.found else [x])
+    inputs, targets = contents.load(chosen[x]), None
     try:
-        targets = _array(names[chosen[y]], chosen[y]) if y in chosen else None
+        targets = contents.load(chosen[y]) if y in chosen else None
     except UsageError as error:  # predictions need no targets
         warn(str(error))
-    return Source(str(path), inputs, targets)
+    return Part(str(path), inputs, targets)
 
 
-def _names(path: Path, config: DataConfig) -> tuple[dict[str, Path], dict[str, list[str]]]:
-    """The file of each array by its name, and the names by what they mean."""
-    if path.suffix.lower() == ".npy":  # the inputs, whose targets are beside them
-        meaning, beside = _meaning(path.stem) or "", _neighbours(path.parent)
-        if meaning.startswith("y"):
-            raise UsageError(f"{path} holds targets, by its name; give the file of the inputs")
-        names = {
-            n: file for n, file in beside.items() if meaning and _meaning(n) == f"y{meaning[1:]}"
-        }
-        if config.target:  # beside them, unless it has a folder
-            names = {t: local_path(t) if "/" in t else path.parent / t for t in config.target}
-        found = {"x": [path.stem]} | ({"y": list(names)} if names else {})
-        return {path.stem: path} | names | {
-            n: beside[n] for n in beside.keys() & {config.group}
-        }, found
-    names = _neighbours(path)
-    if not path.is_dir():
-        with reading(path), zipfile.ZipFile(path) as archive:
+def _contents(path: Path, config: DataConfig) -> _Contents:
+    if _suffix(path) == ".npy":
+        return _with_neighbours(path, config)
+    if path.is_dir():
+        files = _npy_files(path)
+    else:
+        with blaming(f"cannot read {path}"), zipfile.ZipFile(path) as archive:
             check_size(path, sum(info.file_size for info in archive.infolist()))
-            names = {name.removesuffix(".npy"): path for name in archive.namelist()}
-    meanings = filter(None, map(_meaning, names))
-    return names, {
-        m: [m] if m in names else [n for n in names if _meaning(n) == m] for m in meanings
-    }
+            files = {name.removesuffix(".npy"): path for name in archive.namelist()}
+    found: dict[str, list[str]] = {}
+    for meaning in filter(None, map(_meaning, files)):
+        spelled = [name for name in files if _meaning(name) == meaning]
+        found[meaning] = [meaning] if meaning in files else spelled
+    return _Contents(path, files, found)
 
 
-def _neighbours(folder: Path) -> dict[str, Path]:
-    return {file.stem: file for file in sorted(folder.glob("[!.]*.[nN][pP][yY]"))}
+def _with_neighbours(inputs: Path, config: DataConfig) -> _Contents:
+    """One .npy file of inputs. Its groups are beside it, as are targets named without a folder."""
+    meaning, beside = _meaning(inputs.stem) or "", _npy_files(inputs.parent)
+    if meaning.startswith("y"):
+        raise UsageError(f"{inputs} holds targets, by its name; give the file of the inputs")
+    targets = {t: local_path(t) if "/" in t else inputs.parent / t for t in config.target}
+    if meaning and not targets:
+        targets = {name: beside[name] for name in beside if _meaning(name) == f"y{meaning[1:]}"}
+    groups = {name: beside[name] for name in beside if name == config.group}
+    found = {"x": [inputs.stem]} | ({"y": list(targets)} if targets else {})
+    return _Contents(inputs, {inputs.stem: inputs} | targets | groups, found)
+
+
+def _npy_files(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(folder.glob("[!.]*.npy", case_sensitive=False))}
+
+
+def _suffix(path: Path) -> str:
+    return path.suffix.lower()
 
 
 def _meaning(name: str) -> str | None:
     return SPELLINGS.get(re.sub(r"[-_. ]", "", name.lower()))
-
-
-def _choose(
-    path: Path, names: dict[str, Path], found: dict[str, list[str]], wanted: list[str]
-) -> dict[str, str]:
-    if missing := [meaning for meaning in wanted if not found.get(meaning)]:
-        if path.suffix.lower() == ".npy" and missing[0] == "y_train":
-            raise UsageError(f"name the .npy file of targets beside {path} as data.target")
-        raise UsageError(f"{path} lacks {', '.join(missing)}; it holds {', '.join(names):.300}")
-    for meaning in wanted:
-        if len(matches := found[meaning]) > 1:
-            raise UsageError(f"{path}: any of {brief(matches)} could be {meaning}; name one so")
-    return {meaning: found[meaning][0] for meaning in wanted}
-
-
-def _array(file: Path, name: str) -> np.ndarray:
-    with reading(f"{name} in {file}"):
-        try:
-            if file.suffix.lower() != ".npz":
-                return _mapped(file)
-            with np.lib.npyio.NpzFile(file.open("rb"), own_fid=True) as archive:
-                return np.asarray(archive[name])
-        except ValueError as error:
-            if not re.search("allow_pickle|Python objects", str(error)):
-                raise
-            raise ValueError(
-                "it holds Python objects, and loading those could run code. Save text labels as "
-                "y.astype(str), and numbers as x.astype(float)"
-            ) from error
 
 
 def _mapped(file: Path) -> np.ndarray:

@@ -30,10 +30,8 @@ class Augmentation:
         """Draws for the whole batch, so that the result is the same on any number of devices."""
         if not self.kinds:
             return x
-        draws = jax.random.uniform(
-            jax.random.fold_in(key, 2**31), (jax.lax.axis_size(AXIS) * len(x), 3)
-        )
-        own = draws.reshape(-1, len(x), 3)[jax.lax.axis_index(AXIS)]
+        key, count = jax.random.fold_in(key, 2**31), jax.lax.axis_size(AXIS) * len(x)
+        own = jax.random.uniform(key, (count, 3)).reshape(-1, len(x), 3)[jax.lax.axis_index(AXIS)]
         return jax.vmap(self._one)(own, x.reshape(-1, *self.shape)).reshape(x.shape)
 
     def _one(self, draws: Float[Array, "3"], image: Array) -> Array:

@@ -5,7 +5,7 @@ import dataclasses
 import importlib.util
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,44 +43,37 @@ def _load(config: DataConfig) -> Source:
     try:
         builder = tfds.builder(name, data_dir=config.tfds_dir)
     except tfds.core.DatasetNotFoundError as error:
-        known = EMBEDDED + ORIGINALS
-        raise UsageError(
-            f"data.name: TFDS finds no set {name!r}; {suggest(name, known)}"
-        ) from error
+        hint = suggest(name, EMBEDDED + ORIGINALS)
+        raise UsageError(f"data.name: TFDS finds no set {name!r}; {hint}") from error
     except (ValueError, TypeError, AssertionError, ImportError) as error:
         raise UsageError(f"data.name: TFDS cannot open {name!r}: {error}") from error
 
-    has_tensorflow = importlib.util.find_spec("tensorflow") is not None
+    downloads = Path(builder.data_dir_root) / "downloads"
     random_access = builder.is_prepared() and bool(
         builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access()
     )
-    downloads = Path(builder.data_dir_root) / "downloads"
     if name in ORIGINALS and not random_access and not config.image_size:
         return download(name, builder.url_infos, downloads)
     keys = _image_and_label(builder)
-    if not random_access and not has_tensorflow:
-        raise UsageError(
-            f"{name} is not prepared as ArrayRecord files in {builder.data_dir}. Preparing it, or "
-            "reading TFRecords, needs TensorFlow: install reglab's `prepare` extra and run again"
-        )
     if not random_access:
+        if not importlib.util.find_spec("tensorflow"):
+            raise UsageError(
+                f"{name} is not prepared as ArrayRecord files in {builder.data_dir}. Preparing it, "
+                "or reading TFRecords, needs TensorFlow: install reglab's `prepare` extra"
+            )
         importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")  # JAX needs it
     if not builder.is_prepared():
-        try:
-            _check_network(builder.url_infos or {}, downloads)
+        with _downloading(name, builder.url_infos or {}, downloads):
             # From the originals, since a ready-made copy may be in another file format.
             own = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(file_format="array_record", download_config=own)
-        except (*DOWNLOAD_ERRORS, AssertionError) as error:  # a manual download asserts
-            raise _download_failed(name, error) from error
         random_access = True
     return _prepared(builder, keys, random_access, config)
 
 
 def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
     """Fetches a set's original files into `folder`, unless there, and verifies their checksums."""
-    try:
-        _check_network(url_infos, folder)
+    with _downloading(name, url_infos, folder):
         manager = tfds.download.DownloadManager(
             download_dir=folder,
             dataset_name=name,
@@ -89,29 +82,27 @@ def download(name: str, url_infos: Mapping[str, Any], folder: Path) -> Source:
         )
         # One at a time: after a failure, the others' threads would keep the process alive.
         paths = {info.filename: manager.download(url) for url, info in url_infos.items()}
-    except DOWNLOAD_ERRORS as error:
-        raise _download_failed(name, error) from error
     contents: dict[str, bytes] = {}
     for file, path in paths.items():
         contents |= originals.unpack(Path(path)) if ".tar" in file else {file: path.read_bytes()}
     return originals.parse(name, contents)
 
 
-def _check_network(url_infos: Mapping[str, Any], folder: Path) -> None:
+@contextlib.contextmanager
+def _downloading(name: str, url_infos: Mapping[str, Any], folder: Path) -> Iterator[None]:
     """Fails at once if a file is missing and its host is out of reach. TFDS retries for minutes."""
-    sizes = {path.stat().st_size for path in [*folder.glob("*"), *folder.glob("*/*")]}
-    for url, info in url_infos.items():
-        if url.startswith("http") and info.size not in sizes:
+    try:
+        sizes = {path.stat().st_size for path in [*folder.glob("*"), *folder.glob("*/*")]}
+        missing = (url for url, info in url_infos.items() if info.size not in sizes)
+        if url := next((url for url in missing if url.startswith("http")), None):
             requests.head(url, timeout=15)
-            return
-
-
-def _download_failed(name: str, error: Exception) -> UsageError:
-    return UsageError(
-        f"cannot download {name}: {error}\nWithout a network, copy the data here and add "
-        "data.path=PATH, where PATH is a folder of IDX files or of images, CIFAR-10's binary "
-        "archive, or an .npz file"
-    )
+        yield
+    except (*DOWNLOAD_ERRORS, AssertionError) as error:  # a manual download asserts
+        raise UsageError(
+            f"cannot download {name}: {error}\nWithout a network, copy the data here and add "
+            "data.path=PATH, where PATH is a folder of IDX files or of images, CIFAR-10's binary "
+            "archive, or an .npz file"
+        ) from error
 
 
 def _image_and_label(builder: Any) -> tuple[str, str]:
@@ -130,55 +121,54 @@ def _prepared(
     builder: Any, keys: tuple[str, str], random_access: bool, config: DataConfig
 ) -> Source:
     """A small set is decoded once and cached, since decoding takes longer than training."""
-    height, width, channels = builder.info.features[keys[0]].shape
+    (image, label), features, splits = keys, builder.info.features, builder.info.splits
+    height, width, channels = features[image].shape
     side = config.image_size or (None if height and width else RESIZED)
-    shape, splits = (side or height, side or width, channels or 3), builder.info.splits
+    shape = (side or height, side or width, channels or 3)
     if "train" not in splits:
         raise UsageError(f"{builder.name} has no train split, only {', '.join(splits)}")
 
     def decode(split: str) -> tuple[Any, Any]:
-        examples: Iterable[Any] = (
-            builder.as_data_source(split)
-            if random_access
-            else tfds.as_numpy(builder.as_dataset(split))
-        )
-        examples = tracked(examples, splits[split].num_examples, f"Reading {builder.name} {split}")
-        pairs = [(_resize(e[keys[0]], side), e[keys[1]]) for e in examples if e[keys[1]] >= 0]
-        return np.array([image for image, _ in pairs]), np.array([label for _, label in pairs])
+        if random_access:
+            records = builder.as_data_source(split)
+        else:
+            records = tfds.as_numpy(builder.as_dataset(split))
+        records = tracked(records, splits[split].num_examples, f"Reading {builder.name} {split}")
+        pairs = [(_resize(each[image], side), each[label]) for each in records if each[label] >= 0]
+        return np.array([x for x, _ in pairs]), np.array([y for _, y in pairs])
 
     def stream(split: str) -> tuple[Any, Any]:
         records = builder.as_data_source(split)
-        labels = builder.as_data_source(split, decoders={keys[0]: tfds.decode.SkipDecoding()})
-        rows = np.arange(len(records) * (labels[0][keys[1]] >= 0))
-        dtype = np.dtype(builder.info.features[keys[0]].np_dtype)
-        x = Lazy(rows, lambda k: _resize(records[int(k)][keys[0]], side), shape, dtype)
-        return x, Lazy(rows, lambda k: labels[int(k)][keys[1]], (), np.dtype(int))
+        labels = builder.as_data_source(split, decoders={image: tfds.decode.SkipDecoding()})
+        rows = np.arange(len(records) if labels[0][label] >= 0 else 0)
+        dtype = np.dtype(features[image].np_dtype)
+        x = Lazy(rows, lambda k: _resize(records[int(k)][image], side), shape, dtype)
+        return x, Lazy(rows, lambda k: labels[int(k)][label], (), np.dtype(int))
 
     if random_access and config.samples(math.prod(shape) * splits["train"].num_examples):
-        task = Classification(tuple(range(builder.info.features[keys[1]].num_classes)))
+        task = Classification(tuple(range(features[label].num_classes)))
         return Source(builder.name, **_splits(splits, stream), known=task, is_sampled=True)
     check_size(builder.name, math.prod(shape) * splits.total_num_examples)
-    arrays = cached(
-        [str(builder.data_dir), side], builder.info.as_json, lambda: _splits(splits, decode)
-    )
+    name = [str(builder.data_dir), side]
+    arrays = cached(name, builder.info.as_json, lambda: _splits(splits, decode))
     return Source(builder.name, **arrays, task="classification")
 
 
 def _splits(names: Collection[str], read: Callable[[str], tuple[Any, Any]]) -> dict[str, Any]:
     """Tests on the first labelled split of test and validation, or else on a tenth of train."""
+    x, y = read("train")
+    for x_test, y_test in (read(split) for split in ("test", "validation") if split in names):
+        if len(y_test):
+            return {"x_train": x, "y_train": y, "x_test": x_test, "y_test": y_test}
+    held = np.arange(len(y)) % 10 == 0  # TFDS shuffles a set as it prepares it
+    parts = _rows(x, ~held), _rows(y, ~held), _rows(x, held), _rows(y, held)
+    return dict(zip(ARRAYS[:4], parts, strict=True))
 
-    def part(array: Any, mask: np.ndarray) -> Any:
-        is_lazy = isinstance(array, Lazy)
-        return dataclasses.replace(array, items=array.items[mask]) if is_lazy else array[mask]
 
-    train = read("train")
-    for split in ("test", "validation"):
-        if split in names and len((test := read(split))[1]):
-            break
-    else:
-        held = np.arange(len(train[0])) % 10 == 0  # TFDS shuffles a set as it prepares it
-        train, test = ((part(train[0], mask), part(train[1], mask)) for mask in (~held, held))
-    return dict(zip(ARRAYS, (*train, *test), strict=False))
+def _rows(array: Any, mask: np.ndarray) -> Any:
+    if isinstance(array, Lazy):
+        return dataclasses.replace(array, items=np.asarray(array.items)[mask])
+    return array[mask]
 
 
 def _resize(image: np.ndarray, side: int | None) -> np.ndarray:

@@ -38,7 +38,7 @@ class Columns:
         columns = {name: table.column(name) for name in table.columns if name not in exclude}
         reasons = {name: _why_not(name, column, rows) for name, column in columns.items()}
         if all(reasons.values()):  # then a counter is what was measured
-            reasons = {name: reason.replace(COUNTER, "") for name, reason in reasons.items()}
+            reasons = {name: "" if why == COUNTER else why for name, why in reasons.items()}
         inputs = [_input(name, columns[name], rows) for name in columns if not reasons[name]]
         left_out = tuple(f"{name} ({reason})" for name, reason in reasons.items() if reason)
         if not inputs:
@@ -121,9 +121,8 @@ def _input(name: str, column: Column, rows: np.ndarray) -> Input:
 
 def _encode(fitted: Input, table: Table) -> np.ndarray:
     column = table.column(fitted.column)
+    column = column.as_numbers() if fitted.kind == "number" else column
     gaps = np.isnan(column.values)
-    if fitted.kind == "number" and column.levels and all(map(str.isdecimal, column.levels)):
-        column = Column(column.decoded(np.array(column.levels, float), np.nan))  # such as 04
     if column.kind != fitted.kind and not gaps.all():
         cause = f"this is of the kind {column.kind!r}, but in training it was {fitted.kind!r}"
         raise table.error(fitted.column, int(gaps.argmin()), cause)

@@ -12,11 +12,10 @@ from reglab import tasks
 from reglab.base.digest import sha256
 from reglab.base.errors import UsageError
 from reglab.base.scaling import Scaling
-from reglab.base.text import brief, warn
 from reglab.data import readers, scaling, splits, tables, targets
 from reglab.data.columns import Columns
 from reglab.data.config import LARGE, DataConfig
-from reglab.data.source import Source, check_arrays, check_size
+from reglab.data.source import Source, blaming, check_arrays, check_size
 
 Batch = Int[ArrayLike, "*batch"] | tuple[Any, Any]  # rows of `Examples`, or x and y themselves
 SAMPLE_EXAMPLES, SAMPLE_BYTES = 8192, 2**26  # for the statistics of a sampled source
@@ -71,8 +70,7 @@ class Dataset:
     def sha256(self) -> str:
         source, arrays = self.source, list(self.source.arrays().values())
         if source.is_sampled:
-            rows = [splits.sample(splits.Rest(len(a), np.arange(0)), FINGERPRINTED) for a in arrays]
-            arrays = [(np.array(len(a)), a[r]) for a, r in zip(arrays, rows, strict=True)]
+            arrays = [(np.array(len(a)), a[splits.sample(len(a), FINGERPRINTED)]) for a in arrays]
         names = source.digest or (self.columns and self.columns.names)
         return sha256([arrays, source.groups, names and np.array(names)])
 
@@ -80,7 +78,7 @@ class Dataset:
     def examples(self) -> Examples:
         x = y = None
         if not self.streams:
-            pairs = [self._prepare(x[:], y[:]) for x, y in self.source.pairs()]
+            pairs = [self._prepare(x[:], y[:]) for x, y in self.source.pairs().values()]
             x, y = map(np.concatenate, zip(*pairs, strict=True))
         return Examples(x, y, self.scaling if self._is_bytes else None, self.task)
 
@@ -102,15 +100,13 @@ class Dataset:
 
     @functools.cached_property
     def _is_bytes(self) -> bool:
-        is_bytes = all(x.dtype == np.uint8 for x, _ in self.source.pairs())
+        is_bytes = all(x.dtype == np.uint8 for x, _ in self.source.pairs().values())
         return is_bytes and not self.task.takes_ids
 
     def _prepare(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        try:
+        with blaming(self.source.name):
             y = self.task.encode(y)
             x = x.reshape(len(x), -1) if self._is_bytes else self.task.inputs(x, self.scaling)
-        except ValueError as error:
-            raise UsageError(f"{self.source.name}: {error}") from error
         if not np.isfinite([x.min(), x.max(), y.min(), y.max()]).all():
             is_raw = (self.scaling.std == 1).all() and not self.scaling.mean.any()
             way_out = "set data.standardize=auto" if is_raw else "look for a stray value"
@@ -124,40 +120,43 @@ def load(config: DataConfig, seed: int) -> Dataset:
     source = readers.read(config, seed)
     check_arrays(source.name, source.arrays(), scan=not source.is_sampled)
     task = source.known or targets.classification_of(source, config.task)
-    is_stratified = isinstance(task, tasks.Classification) and source.x_test is None
-    is_stratified &= not source.is_sampled or len(source.x_train) <= splits.MANY
-    classes = task.encode(source.y_train[:]) if task and is_stratified else None
-    rows, columns = splits.split(source, config, classes, seed), None
-    train: Any = rows["train"]
-    if classes is not None and len(lost := np.setdiff1d(classes, classes[train])):
-        labels = brief([task.labels[k] for k in lost])  # type: ignore[union-attr]
-        warn(
-            f"every example of {labels} is held out, so the model cannot learn that; see data.split"
-        )
-    if isinstance(source.x_train, tables.Table):
-        columns = Columns.fit(source.x_train, train, {*config.target, *config.drop, config.group})
-        encoded = source.arrays("x")
-        check_size(
-            f"{source.name} as numbers", 8 * len(columns.names) * sum(map(len, encoded.values()))
-        )
-        encoded = {name: columns.encode(table) for name, table in encoded.items()}
-        source = dataclasses.replace(source, **encoded)
+    rows, columns = splits.split(source, config, task, seed), None
+    if isinstance(table := source.x_train, tables.Table):
+        columns = Columns.fit(table, rows["train"], {*config.target, *config.drop, config.group})
+        source = _encoded(source, columns)
+    streams = bool(task and task.takes_ids) or _streams(source, config)
 
-    size = sum(x.nbytes for x, _ in source.pairs())
-    streams = config.stream if config.stream != "auto" else source.is_sampled or size > 4 * LARGE
-    if not (streams := streams or bool(task and task.takes_ids)):
-        check_size(f"{source.name}, with data.stream=false,", size)
-    if source.is_sampled:
-        most = np.clip(
-            SAMPLE_BYTES * len(source.x_train) // source.x_train.nbytes, 64, SAMPLE_EXAMPLES
-        )
-        train = splits.sample(train, most if isinstance(config.sample, str) else config.sample)
-    x, y = source.take(train)
+    x, y = source.take(_measured(source, rows["train"], config))
     mode = source.standardize if config.standardize == "auto" else config.standardize
     task = task or tasks.Regression(scaling.fit(y, "none" if mode == "none" else "columns"))
-    inputs = Scaling.identity(math.prod(x.shape[1:])) if task.takes_ids else scaling.fit(x, mode)
+    inputs = scaling.fit(x, "none" if task.takes_ids else mode)
     if columns and mode == "columns":  # or a rare category would be a large input
         inputs.std[columns.is_indicator] = 1
     dataset = Dataset(source, rows, task, inputs, columns, streams, seed)
     dataset.examples  # noqa: B018, so that any bad value is refused now
     return dataset
+
+
+def _encoded(source: Source, columns: Columns) -> Source:
+    given = source.arrays("x")
+    check_size(f"{source.name} as numbers", 8 * len(columns.names) * sum(map(len, given.values())))
+    arrays: dict[str, Any] = {name: columns.encode(table) for name, table in given.items()}
+    return dataclasses.replace(source, **arrays)
+
+
+def _streams(source: Source, config: DataConfig) -> bool:
+    size = sum(x.nbytes for x in source.arrays("x").values())
+    if config.stream is False:
+        check_size(f"{source.name}, with data.stream=false,", size)
+    return source.is_sampled or size > 4 * LARGE if config.stream == "auto" else config.stream
+
+
+def _measured(source: Source, train: Any, config: DataConfig) -> splits.Rows:
+    """The training rows that the scaling is fitted on."""
+    if not source.is_sampled:
+        return train
+    fitting = SAMPLE_BYTES * len(source.x_train) // source.x_train.nbytes
+    most = (
+        np.clip(fitting, 64, SAMPLE_EXAMPLES) if isinstance(config.sample, str) else config.sample
+    )
+    return train[splits.sample(len(train), most)]

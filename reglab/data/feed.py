@@ -67,9 +67,9 @@ class Streamed(Resident):
 
 
 def feed_for(dataset: Dataset, batch_size: int, steps: int) -> Resident:
-    return (
-        Streamed(dataset, batch_size, steps) if dataset.streams else Resident(dataset, batch_size)
-    )
+    if dataset.streams:
+        return Streamed(dataset, batch_size, steps)
+    return Resident(dataset, batch_size)
 
 
 def read_ahead(

@@ -1,6 +1,7 @@
 """Reads images, one folder a class, with or without the splits' folders above those."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -13,23 +14,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from reglab.base.errors import UsageError
 from reglab.base.text import brief, warn
-from reglab.data.config import DataConfig
+from reglab.data.config import DataConfig, Standardize
 from reglab.data.lazy import POOL, Lazy, cached
-from reglab.data.source import ARRAYS, SPLITS, Source, check_size, example_shape
+from reglab.data.source import SPLITS, Part, Source, check_size, example_shape
 
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
+IMAGE = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|webp|tiff?|ppm|pgm)\Z", re.IGNORECASE)
 RESIZED = 64  # the side given to images of many sizes, and to those with a side over
 LONGEST = 256
 INSPECTED = 2048  # images whose headers decide the size, the channels and the depth of all
@@ -47,12 +36,10 @@ def read(folder: Path, config: DataConfig) -> Source | None:
         warn(f"{folder}: not using {len(loose):,} images outside the classes, such as {loose[0]}")
     if config.split == "last":
         raise UsageError(f"{folder} is ordered by class, so data.split cannot be last")
-    listings = {"train": files} | {
-        split: _listing(part)
-        for split, part in parts.items()
-        if split == "test" or config.validation == "auto"
-    }
     shape, dtype = _layout([file for file in files if files[file]], config.image_size)
+    if config.validation != "auto":
+        parts.pop("val", None)
+    listings = {"train": files} | {split: _listing(part) for split, part in parts.items()}
     arrays: dict[str, Any] = {}
     for split, listing in listings.items():
         if labelled := [file for file, label in listing.items() if label]:
@@ -60,21 +47,15 @@ def read(folder: Path, config: DataConfig) -> Source | None:
             arrays[f"y_{split}"] = np.array([listing[file] for file in labelled])
         else:
             warn(f"not using {parts[split]}, which has no folder of images for each class")
-    paths = [file for name in ARRAYS[::2] if name in arrays for file in arrays[name].items]
-    if not (is_sampled := config.samples(arrays["x_train"].nbytes)):
-        arrays |= {name: _decoded(x) for name, x in arrays.items() if isinstance(x, Lazy)}
-    mode: Any = "channels" if len(shape) == 3 else "global"
-    return Source(
-        str(folder),
-        **arrays,
-        task="classification",
-        standardize=mode,
-        files=paths,
-        is_sampled=is_sampled,
-    )
+    mode: Standardize = "channels" if len(shape) == 3 else "global"
+    source = Source(str(folder), **arrays, task="classification", standardize=mode)
+    lazy, is_sampled = source.arrays("x"), config.samples(source.x_train.nbytes)
+    decoded: dict[str, Any] = {} if is_sampled else {name: _decoded(x) for name, x in lazy.items()}
+    paths = [file for x in lazy.values() for file in x.items]
+    return dataclasses.replace(source, **decoded, files=paths, is_sampled=is_sampled)
 
 
-def read_test(folder: Path, like: Shape) -> Source | None:
+def read_test(folder: Path, like: Shape) -> Part | None:
     """Its test images, or else all, as examples of shape `like`. They need no classes."""
     parts = _splits(folder)
     if not (files := _listing(parts.get("test") or parts.get("val") or parts.get("train", folder))):
@@ -82,7 +63,7 @@ def read_test(folder: Path, like: Shape) -> Source | None:
     if len(shape := tuple(example_shape(like))) < 2 or shape[2:] not in ((), (3,)):
         raise UsageError(f"{folder} holds images, but the examples must have shape {like}")
     labels = np.array(list(files.values())) if all(files.values()) else None
-    return Source(str(folder), _images(list(files), shape, np.float32), labels)
+    return Part(str(folder), _images(list(files), shape, np.float32), labels)
 
 
 def _splits(folder: Path) -> dict[str, Path]:
@@ -111,7 +92,7 @@ def _listing(folder: Path) -> dict[str, str]:
         return [f for e in _visible(entry) for f in walk(e)] if entry.is_dir() else [entry.path]
 
     files = {f: entry.name * entry.is_dir() for entry in _visible(folder) for f in walk(entry)}
-    images = {file: label for file, label in files.items() if file.lower().endswith(SUFFIXES)}
+    images = {file: label for file, label in files.items() if IMAGE.search(file)}
     if images and (strays := [file for file in files if file not in images]):
         warn(f"{folder}: not using {len(strays):,} files that are no images, such as {strays[0]}")
     return images
@@ -145,9 +126,8 @@ def _images(files: list[str], shape: Shape, dtype: Any) -> Lazy:
 def _decoded(x: Lazy) -> np.ndarray:
     check_size("the folder of images", x.nbytes)
     versions = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, x.items)]
-    return cached(
-        [os.path.commonpath(x.items), x.example], [x.items, versions], lambda: {"x": x[:]}
-    )["x"]
+    name = [os.path.commonpath(x.items), x.example]
+    return cached(name, [x.items, versions], lambda: {"x": x[:]})["x"]
 
 
 def _decode(file: str, shape: Shape) -> np.ndarray:

@@ -54,9 +54,8 @@ class Lazy:
 
 def cached(name: Any, version: Any, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """The arrays that `make` gives, which one process makes while any others wait."""
-    (folder := cache_folder() / "decoded" / json_sha256(name)[:16]).mkdir(
-        parents=True, exist_ok=True
-    )
+    folder = cache_folder() / "decoded" / json_sha256(name)[:16]
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{json_sha256(version)[:16]}.npz"
     with filelock.FileLock(folder / "lock"):
         if not path.exists():

@@ -7,15 +7,15 @@ import math
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from reglab.base.errors import UsageError
-from reglab.data.config import TaskName
-from reglab.data.source import ARRAYS, Source, check_size, reading
+from reglab.data.source import Source, blaming, check_size
 
 # The usual names are train-images-idx3-ubyte.gz and t10k-labels-idx1-ubyte.gz; copies vary.
 IDX_NAMES = {
@@ -38,40 +38,33 @@ def holds_originals(path: Path) -> bool:
 
 def unpack(path: Path) -> dict[str, bytes]:
     """The IDX files and CIFAR batches in a folder, a zip file or a tar archive, by file name."""
-    if path.is_dir():
-        found = [*path.glob("*"), *path.glob("*/*")]
-        return _named(
-            path, ((p.name, p.stat().st_size, p.read_bytes) for p in found if p.is_file())
-        )
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            infos = (info for info in archive.infolist() if not info.is_dir())
-            return _named(
-                path, ((i.filename, i.file_size, partial(archive.read, i)) for i in infos)
-            )
-    with tarfile.open(path, "r|*") as stream:
-        members = ((m, stream.extractfile(m)) for m in stream if m.isfile())
-        return _named(path, ((m.name, m.size, file.read) for m, file in members if file))
+    files: dict[str, bytes] = {}
+    for member, size, read in _members(path):
+        if _is_data(name := PurePosixPath(member).name):
+            check_size(path, size + sum(map(len, files.values())))
+            content = read()
+            if files.setdefault(name, content) != content:
+                raise ValueError(f"it holds two different files named {name}")
+    return files
 
 
 def parse(name: str, files: Mapping[str, bytes]) -> Source:
     """The data set in `files`, which maps file names to contents."""
     if any(CIFAR_NAMES.fullmatch(file) for file in files):
         return _cifar(name, files)
-    arrays = []
-    for array in ARRAYS[:4]:
-        matches = sorted(filter(IDX_NAMES[array].fullmatch, files))
+    arrays: dict[str, Any] = {}
+    for array, pattern in IDX_NAMES.items():
+        matches = sorted(filter(pattern.fullmatch, files))
         if len({match.removesuffix(".gz") for match in matches}) != 1:
             raise UsageError(
                 f"{name} should hold one IDX file for {array}, but has {matches or 'none'}. "
                 "Expected train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- twins, "
                 "or the .bin files of CIFAR-10's binary (not Python) version. Unpack any other data"
             )
-        with reading(f"{matches[0]} in {name}"):
-            arrays.append(_idx(files[matches[0]]))
-    x_train, y_train, x_test, y_test = arrays
-    task: TaskName = "auto" if y_train.dtype.kind == "f" else "classification"
-    return Source(name, x_train, y_train, x_test, y_test, task)
+        with blaming(f"cannot read {matches[0]} in {name}"):
+            arrays[array] = _idx(files[matches[0]])
+    is_float = arrays["y_train"].dtype.kind == "f"
+    return Source(name, **arrays, task="auto" if is_float else "classification")
 
 
 def _idx(content: bytes) -> np.ndarray:
@@ -108,13 +101,18 @@ def _is_data(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (CIFAR_NAMES, *IDX_NAMES.values()))
 
 
-def _named(source: Path, found: Iterable[tuple[str, int, Callable[[], bytes]]]) -> dict[str, bytes]:
-    """Reads the data files among `found`, each given as its path, its size and its reader."""
-    files: dict[str, bytes] = {}
-    for path, size, read_file in found:
-        name = PurePosixPath(path).name
-        if _is_data(name):
-            check_size(source, size + sum(map(len, files.values())))
-            if files.setdefault(name, content := read_file()) != content:
-                raise ValueError(f"it holds two different files named {name}")
-    return files
+def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    """The name, the size and a reader of each file in it."""
+    if path.is_dir():
+        for file in filter(Path.is_file, [*path.glob("*"), *path.glob("*/*")]):
+            yield file.name, file.stat().st_size, file.read_bytes
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for info in archive.infolist():
+                if not info.is_dir():
+                    yield info.filename, info.file_size, partial(archive.read, info)
+    else:
+        with tarfile.open(path, "r|*") as stream:
+            for member in stream:
+                if member.isfile() and (content := stream.extractfile(member)):
+                    yield member.name, member.size, content.read

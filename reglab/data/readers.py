@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,41 +12,29 @@ from reglab.base.home import local_copy
 from reglab.base.text import warn
 from reglab.data import arrays, embedded, images, originals, splits, tables, tokens
 from reglab.data.config import DataConfig
-from reglab.data.source import Source, reading
+from reglab.data.source import Part, Source, blaming
 
 
 def read(config: DataConfig, seed: int) -> Source:
     source = _read_path(local_copy(config.path), config) if config.path else _named(config, seed)
-    is_table = isinstance(source.x_train, tables.Table)
-    unused = {
-        "target": not is_table and not str(config.path).lower().endswith(".npy"),
-        "drop": not is_table,
-        "categories": not is_table,
-        "group": source.groups is None,
-    }
-    if key := next((key for key in unused if unused[key] and getattr(config, key)), None):
-        raise UsageError(f"data.{key.replace('group', 'split')} names no column of {source.name}")
+    if not isinstance(source.x_train, tables.Table):
+        is_npy = str(config.path).lower().endswith(".npy")  # whose target is a file
+        keys = {
+            "target": config.target and not is_npy,
+            "drop": config.drop,
+            "categories": config.categories,
+            "split": config.group and source.groups is None,
+        }
+        if key := next(filter(keys.get, keys), None):
+            raise UsageError(f"data.{key} names no column of {source.name}")
     if config.test_path:
-        like, text = ((), source.x_train.text_columns) if is_table else (source.x_train.shape, ())
-        own = config if is_table else config.model_copy(update={"target": ()})
-        test = read_test(local_copy(config.test_path), own, like[1:], text)
-        if isinstance(test.x_train, tables.Table) != is_table:
-            raise UsageError("data.path and data.test_path must both be tables, or neither")
-        if is_table and test.x_train.sizes.keys() & source.x_train.sizes.keys():
-            raise UsageError("data.path matches the file of data.test_path; narrow its pattern")
-        if test.y_train is None and source.y_train is not None:
-            raise UsageError(
-                f"data.test_path: {test.name} has no targets. Train without it, and then predict "
-                "on it with --predictions"
-            )
-        x_test = test.x_train if is_table or source.is_sampled else test.x_train[:]
-        source = dataclasses.replace(source, x_test=x_test, y_test=test.y_train)
+        source = _with_test(source, local_copy(config.test_path), config)
     is_tokens = config.task == "tokens" or source.y_train is None
     return tokens.examples(source, config) if is_tokens else source
 
 
-def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]) -> Source:
-    """As `x_train` and `y_train`: the test examples at `path`, or else all, with any targets.
+def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]) -> Part:
+    """The test examples at `path`, or else all of them.
 
     Images take the shape `like`, and a table's `text` columns are not read as numbers.
     """
@@ -53,20 +42,39 @@ def read_test(path: Path, config: DataConfig, like: tuple, text: Collection[str]
         table, y = _read_table(path, config, text), None
         try:
             if config.target and set(config.target) <= set(table.header):
-                y = table.targets(config.target)
+                y = table.targets(config.target, as_numbers=config.target[0] not in text)
         except UsageError as error:  # predictions need no targets
             warn(str(error))
-        return Source(table.name, table, y)
+        return Part(table.name, table, y)
     _check_exists(path)
     if arrays.holds_arrays(path):
         return arrays.read_test(path, config)
     if path.is_dir() and not originals.holds_originals(path):
-        with reading(path):
+        with blaming(f"cannot read {path}"):
             return images.read_test(path, like) or _unknown(path)
     source = _read_path(path, config)
-    if source.x_test is None:
-        return source
-    return Source(source.name, source.x_test, source.y_test)
+    pairs = source.pairs()
+    return Part(source.name, *pairs.get("test", pairs["train"]))
+
+
+def _with_test(source: Source, path: Path, config: DataConfig) -> Source:
+    train = source.x_train
+    if isinstance(train, tables.Table) != tables.is_table(path):
+        raise UsageError("data.path and data.test_path must both be tables, or neither")
+    if isinstance(train, tables.Table):
+        numeric = () if source.y_train.dtype.kind == "U" else config.target
+        name, x, y = read_test(path, config, (), set(train.text_columns) - set(numeric))
+        if x.sizes.keys() & train.sizes.keys():
+            raise UsageError("data.path matches the file of data.test_path; narrow its pattern")
+    else:
+        name, x, y = read_test(path, config.model_copy(update={"target": ()}), train.shape[1:], ())
+        x = x if source.is_sampled else x[:]
+    if y is None and source.y_train is not None:
+        raise UsageError(
+            f"data.test_path: {name} has no targets. Train without it, and then predict "
+            "on it with --predictions"
+        )
+    return dataclasses.replace(source, x_test=x, y_test=y)
 
 
 def _read_path(path: Path, config: DataConfig) -> Source:
@@ -79,7 +87,7 @@ def _read_path(path: Path, config: DataConfig) -> Source:
         if config.target or config.task not in ("auto", "tokens"):
             raise UsageError(f"{path} is read as text; a table's name ends in .csv or .tsv")
         return tokens.read_text(path, config)
-    with reading(path):
+    with blaming(f"cannot read {path}"):
         if originals.holds_originals(path):
             return originals.parse(str(path), originals.unpack(path))
         return (path.is_dir() and images.read(path, config)) or _unknown(path)
@@ -89,13 +97,14 @@ def _table(path: Path, config: DataConfig) -> Source:
     if config.task == "tokens":
         raise UsageError(f"{path} is a table, but data.task is tokens; try the table config")
     table = _read_table(path, config, config.categories)
-    for key in ("drop", "categories"):
-        for name in set(getattr(config, key)) - set(table.header):
-            raise UsageError(
-                f"data.{key}: there is no column {name!r}; {suggest(name, table.header)}"
-            )
-    y, groups = table.targets(config.target), table.groups(config.group) if config.group else None
-    return Source(table.name, table, y, standardize="columns", groups=groups)
+    for key, names in {"drop": config.drop, "categories": config.categories}.items():
+        if unknown := [name for name in names if name not in table.header]:
+            hint = suggest(unknown[0], table.header)
+            raise UsageError(f"data.{key}: there is no column {unknown[0]!r}; {hint}")
+    y = table.targets(config.target, as_numbers=config.task == "regression")
+    groups = table.groups(config.group) if config.group else None
+    words = table.columns[config.target[0]].words if y.ndim == 1 else ()
+    return Source(table.name, table, y, standardize="columns", groups=groups, words=words)
 
 
 def _read_table(path: Path, config: DataConfig, text: Collection[str] = ()) -> tables.Table:
@@ -120,7 +129,7 @@ def _check_exists(path: Path) -> None:
         raise UsageError(f"data.path: {path} does not exist{hint}")
 
 
-def _unknown(path: Path) -> Source:
+def _unknown(path: Path) -> NoReturn:
     raise UsageError(
         f"data.path: {path} is not a .csv, .tsv, .parquet, .npy, .npz or .txt file, a folder of "
         "images, .npy or IDX files, or CIFAR-10's binary archive. For several tables give a "

@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,21 @@ from reglab.data.config import Standardize, TaskName
 from reglab.tasks import Task
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test", "x_val", "y_val")
-SPLITS = {
+SPLITS = {  # with their spellings, in the order in which their rows are counted
     "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
+    "val": ("val", "valid", "validation", "dev"),
 }
 MAX_BYTES = 32 * 2**30  # of what is read into memory
+READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+
+
+class Part(NamedTuple):
+    """Raw examples to test or predict on, with their targets if those are known."""
+
+    name: str
+    x: Any
+    y: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +43,14 @@ class Source:
         known: the whole task, where the targets need not be read for it.
         groups: of the training examples, for `data.split`.
         files: that of each row, for a folder of images.
+        words: how a table spells false and true, if those are its targets.
         digest: of what its examples are cut from, where a sample of them would miss an edit.
         is_sampled: whether it is read in parts, so that a sample must stand for it.
     """
 
     name: str
     x_train: Any
-    y_train: Any
+    y_train: Any = None  # until tokens are cut into examples
     x_test: Any = None
     y_test: Any = None
     task: TaskName = "auto"
@@ -50,25 +60,29 @@ class Source:
     known: Task | None = None
     groups: np.ndarray | None = None
     files: list[str] | None = None
+    words: tuple[str, ...] = ()
     digest: str | None = None
     is_sampled: bool = False
 
     def arrays(self, role: str = "") -> dict[str, Any]:
-        """All that it has, or those of x or of y: for training, testing and then validation."""
+        """All that it has by name, or only those of x or of y."""
         arrays = {name: getattr(self, name) for name in ARRAYS if name.startswith(role)}
         return {name: array for name, array in arrays.items() if array is not None}
 
-    def pairs(self) -> list[tuple[Any, Any]]:
-        return list(zip(self.arrays("x").values(), self.arrays("y").values(), strict=True))
+    def pairs(self) -> dict[str, tuple[Any, Any]]:
+        """The x and y of each split that it has."""
+        pairs = {s: (getattr(self, f"x_{s}"), getattr(self, f"y_{s}")) for s in SPLITS}
+        return {split: (x, y) for split, (x, y) in pairs.items() if x is not None}
 
     def take(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows count through the pairs in turn, and these must all be in one."""
-        for (name, x), y in zip(self.arrays("x").items(), self.arrays("y").values(), strict=True):
+        """Rows count through the splits in turn, and these must all be in one."""
+        for split, (x, y) in self.pairs().items():
             if rows[0] < len(x):
-                taken = {name: x[rows], f"y{name[1:]}": y[rows]}
-                for key, array in taken.items() if self.is_sampled else ():
-                    _check_finite(self.name, key, array, rows)
-                return taken[name], taken[f"y{name[1:]}"]
+                x, y = x[rows], y[rows]
+                if self.is_sampled:  # so it was not scanned at the start
+                    _check_finite(self.name, f"x_{split}", x, rows)
+                    _check_finite(self.name, f"y_{split}", y, rows)
+                return x, y
             rows = rows - len(x)
         raise IndexError(rows[0])
 
@@ -76,10 +90,11 @@ class Source:
 def check_arrays(source: str, arrays: Mapping[str, Any], *, scan: bool = True) -> None:
     """Checks each array, and each pair that must agree. Without `scan`, no value is read."""
     arrays = {name: array for name, array in arrays.items() if hasattr(array, "dtype")}
-    for problem in _problems(arrays):
+    if problem := next(_problems(arrays), None):
         raise UsageError(f"{source}: {problem}")
-    for name, array in arrays.items() if scan else ():
-        _check_finite(source, name, array, range(len(array)))
+    if scan:
+        for name, array in arrays.items():
+            _check_finite(source, name, array, range(len(array)))
 
 
 def _check_finite(source: str, name: str, array: np.ndarray, rows: Any) -> None:
@@ -96,18 +111,12 @@ def check_size(source: object, size: int) -> None:
 
 
 @contextlib.contextmanager
-def reading(name: object) -> Iterator[None]:
+def blaming(cause: str) -> Iterator[None]:
+    """Reports a bad file or a bad value as the user's mistake, after those words."""
     try:
         yield
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        zlib.error,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-    ) as error:
-        raise UsageError(f"cannot read {name}: {error}") from error
+    except READ_ERRORS as error:
+        raise UsageError(f"{cause}: {error}") from error
 
 
 def _problems(arrays: Mapping[str, Any]) -> Iterator[str]:

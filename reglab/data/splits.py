@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from reglab.base.errors import UsageError
-from reglab.base.text import warn
+from reglab.base.text import brief, warn
 from reglab.data.config import DataConfig
 from reglab.data.source import Source
-from reglab.tasks import Tokens
+from reglab.tasks import Classification, Task, Tokens
 
 TEACHER, SPLIT, ORDER, TEST, SAMPLE = range(5)  # independent random streams from one seed
 MANY = 2**22  # rows of a sampled source, past which nothing is kept for each
@@ -32,38 +33,41 @@ class Rest:
     def __getitem__(self, positions: Rows) -> Rows:
         return positions + np.searchsorted(self._kept_before, positions, "right")
 
+    def listed(self) -> Rows:
+        return np.delete(np.arange(self.count), self.held)
+
     @functools.cached_property
     def _kept_before(self) -> Rows:
         return self.held - np.arange(len(self.held))
 
 
-def split(
-    source: Source, config: DataConfig, classes: np.ndarray | None, seed: int
-) -> dict[str, Rows | Rest]:
-    """Rows count through the source's training, test and validation examples in turn.
+def split(source: Source, config: DataConfig, task: Task | None, seed: int) -> dict[str, Any]:
+    """The rows of each split, which count through the source's own splits in turn.
 
     The test rows do not depend on the seed, or a study would tune on them in its other runs.
     """
-    rest = Rest(count := len(source.x_train), np.arange(0))
-    most, splits = MOST_HELD if source.is_sampled else math.inf, {}
-    is_many = source.is_sampled and count > MANY
-    for name, own, share, entropy in (
-        ("test", source.x_test, 0.2, [TEST]),
-        ("validation", source.x_val, 0.1, [SPLIT, seed]),
+    count, splits = len(source.x_train), {}
+    rest, most = Rest(count, np.arange(0)), MOST_HELD if source.is_sampled else math.inf
+    is_many, classes = source.is_sampled and count > MANY, None
+    if isinstance(task, Classification) and source.x_test is None and not is_many:
+        classes = task.encode(source.y_train[:])
+    if source.x_test is not None and config.test != "auto" and not isinstance(task, Tokens):
+        warn(f"{source.name} has test examples of its own, so data.test is not used")
+    for name, own, share, rng in (
+        ("test", source.x_test, 0.2, np.random.default_rng([TEST])),
+        ("validation", source.x_val, 0.1, np.random.default_rng([SPLIT, seed])),
     ):
-        wanted, rng = getattr(config, name), np.random.default_rng(entropy)
         if own is not None:
-            splits[name], count = count + np.arange(len(own)), count + len(own)
-            if name == "test" and wanted != "auto" and not isinstance(source.known, Tokens):
-                warn(f"{source.name} has test examples of its own, so data.test is not used")
+            splits[name] = count + np.arange(len(own))
+            count += len(own)
             continue
-        held = max(how_many(wanted, len(rest), share, most), name == "test")
+        held = max(how_many(getattr(config, name), len(rest), share, most), name == "test")
         if held >= len(rest):
             raise UsageError(f"data.{name} leaves none of the {len(rest)} examples to train on")
         if config.split == "last" or not held:
             positions = np.arange(len(rest) - held, len(rest))
         elif source.groups is not None:
-            positions = _whole_groups(source.groups[rest[np.arange(len(rest))]], held, rng)
+            positions = _whole_groups(source.groups[rest.listed()], held, rng)
         elif is_many:
             positions = _distinct(len(rest), held, rng)
         elif name == "test" and classes is not None:
@@ -72,7 +76,12 @@ def split(
             positions = rng.permutation(len(rest))[:held]
         splits[name] = rest[np.sort(positions)]
         rest = Rest(rest.count, np.union1d(rest.held, splits[name]))
-    train = rest if is_many else rest[np.arange(len(rest))]
+    if classes is not None and len(lost := np.setdiff1d(classes, classes[rest.listed()])):
+        names = brief([task.labels[k] for k in lost])  # type: ignore[union-attr]
+        warn(
+            f"every example of {names} is held out, so the model cannot learn that; see data.split"
+        )
+    train = rest if is_many else rest.listed()
     return {"train": train, "validation": splits["validation"], "test": splits["test"]}
 
 
@@ -83,9 +92,9 @@ def how_many(wanted: float | str, count: float, share: float, most: float) -> in
     return round(wanted * count if wanted < 1 else wanted)
 
 
-def sample(rows: Rows | Rest, most: int) -> Rows:
-    """At random, since the rows may have a period."""
-    return rows[np.sort(_distinct(len(rows), min(most, len(rows)), np.random.default_rng(SAMPLE)))]
+def sample(count: int, most: int) -> Rows:
+    """Positions under `count`, at random since the rows may have a period."""
+    return np.sort(_distinct(count, min(most, count), np.random.default_rng(SAMPLE)))
 
 
 def shuffled(rows: Rows | Rest, seed: int, start: int, stop: int) -> Rows:
@@ -97,9 +106,8 @@ def shuffled(rows: Rows | Rest, seed: int, start: int, stop: int) -> Rows:
             from grain.experimental import index_shuffle  # slow to import
 
             key = int(np.random.SeedSequence([ORDER, seed, epoch]).generate_state(1)[0])
-            parts.append(
-                np.array([index_shuffle(k, count - 1, key, 8) for k in range(first, last)])
-            )
+            order = [index_shuffle(k, count - 1, key, 8) for k in range(first, last)]
+            parts.append(np.array(order))
         else:
             parts.append(_permutation(seed, epoch, count)[first:last])
     return rows[np.concatenate(parts)]

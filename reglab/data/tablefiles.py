@@ -16,9 +16,9 @@ import polars as pl
 from reglab.base.errors import UsageError
 from reglab.base.text import brief, warn
 from reglab.data import cells
-from reglab.data.cells import CODE, GAPS, POINT
+from reglab.data.cells import POINT
 from reglab.data.lazy import POOL
-from reglab.data.tables import PARQUET, Table, listed
+from reglab.data.tables import GAPS, PARQUET, Table, listed
 
 HEAD = 500  # the lines that show how a file writes its numbers
 TITLE = re.compile(r'("[^"]*"|(?!")[^,;\t|]*)[,;|\s]*')  # one cell, perhaps padded
@@ -34,32 +34,23 @@ def read(
     found = [str(path)] if path.is_file() else glob.glob(str(path), recursive=True)  # noqa: PTH207
     if not found:
         raise UsageError(f"{path} does not exist, and no file matches it")
-    frames: dict[str, pl.DataFrame] = {}
-    styles: set[re.Pattern] = set()
-    for name in sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name)):
-        with _reading(name):
-            if name.lower().endswith(PARQUET):
-                frame = pl.read_parquet(Path(name), glob=False, hive_partitioning=len(found) > 1)
-                frames[name] = frame.rename(str.strip)
-            else:
-                frames[name], style = _Csv(name, encoding).read(text)
-                styles.update(style)
-    (first, header), *others = ((name, frame.columns) for name, frame in frames.items())
-    for name, columns in others:
-        if odd := sorted((set(header) ^ set(columns)) - set(drop)):
-            raise UsageError(f"only one of {first} and {name} has {listed(odd)}")
-    with _reading(path):
-        parts = list(frames.values())
+    found.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    frames, styles = _frames(found, encoding, text)
+    header = frames[found[0]].columns
+    for name, frame in frames.items():
+        if odd := sorted((set(header) ^ set(frame.columns)) - set(drop)):
+            raise UsageError(f"only one of {found[0]} and {name} has {listed(odd)}")
+    schemas = [frame.schema for frame in frames.values()]
+    mixed = {name for name in header if len({schema.get(name) for schema in schemas}) > 1}
+    if mixed and not path.name.lower().endswith(PARQUET):
         # Where one file has text, another's numbers must be as they were written.
-        schemas = [part.schema for part in parts]
-        if mixed := {n for n in header if len({schema.get(n) for schema in schemas}) > 1}:
-            names = [name for name in frames if not name.lower().endswith(PARQUET)]
-            parts = [_Csv(n, encoding).read({*text, *mixed})[0] for n in names] or parts
-        whole = pl.concat(parts, how="diagonal_relaxed").drop(drop, strict=False)
+        frames, _ = _frames(found, encoding, {*text, *mixed})
+    with _reading(path):
+        whole = pl.concat(frames.values(), how="diagonal_relaxed").drop(drop, strict=False)
     if whole.is_empty():
         raise UsageError(f"{path} has no rows" if whole.width else f"data.drop takes all of {path}")
     sizes = {name: len(frame) for name, frame in frames.items()}
-    return Table(str(path), tuple(header), _columns(whole, text, styles or [POINT]), sizes)
+    return Table(str(path), tuple(header), _columns(whole, text, styles), sizes)
 
 
 def from_frame(frame: Any, wanted: Collection[str], text: Collection[str] = ()) -> Table:
@@ -75,13 +66,37 @@ def from_frame(frame: Any, wanted: Collection[str], text: Collection[str] = ()) 
     return Table("the frame", tuple(names), _columns(frame, text, [POINT]), sizes)
 
 
+def _frames(
+    files: list[str], encoding: str, text: Collection[str]
+) -> tuple[dict[str, pl.DataFrame], cells.Styles]:
+    """The cells of each file, and the ways in which they write numbers."""
+    frames: dict[str, pl.DataFrame] = {}
+    styles: set[re.Pattern] = set()
+    for name in files:
+        with _reading(name):
+            if name.lower().endswith(PARQUET):
+                frame = pl.read_parquet(Path(name), glob=False, hive_partitioning=len(files) > 1)
+                frames[name] = frame.rename(str.strip)
+            else:
+                frames[name], own = _Csv(name, encoding).read(text)
+                styles.update(own)
+    return frames, styles or [POINT]
+
+
 def _columns(frame: pl.DataFrame, text: Collection[str], styles: cells.Styles) -> dict[str, Any]:
     columns = POOL.map(lambda series: cells.column(series, series.name in text, styles), frame)
     return dict(zip(frame.columns, columns, strict=True))
 
 
 class _Csv:
-    """The header is the first line of several cells. It is split at a tab, or else ; , or |."""
+    """The header is the first line of several cells. It is split at a tab, or else ; , or |.
+
+    Attributes:
+        source: what Polars reads: the file, or else its text as UTF-8 with plain newlines.
+        skip: the lines down to the header's end, which hold `marks_above` delimiters.
+        head: the first rows under the header.
+        width: the cells in a row, with any empty ones that trail the header's.
+    """
 
     def __init__(self, name: str, encoding: str) -> None:
         self.name, self.encoding = name, encoding
@@ -89,40 +104,36 @@ class _Csv:
             lines = [line.lstrip("\ufeff") for line in itertools.islice(file, HEAD)]
             if "\0" in "".join(lines):
                 raise UnicodeError("it holds zero bytes")
-            if not (filled := [i for i, line in enumerate(lines) if line.strip(",; \t\n")]):
-                raise UsageError(f"{name} is empty")
-            start = next((i for i in filled if not TITLE.fullmatch(lines[i])), filled[0])
-            bare = re.sub('"[^"]*"', "", lines[start])
-            self.delimiter = next((mark for mark in "\t;,|" if mark in bare), ",")
-            rows = csv.reader(lines[start:], delimiter=self.delimiter, skipinitialspace=True)
-            header, self.skip = [cell.strip() for cell in next(rows)], start + rows.line_num
-            self.head = list(rows)
-            self.width = max(map(len, [header, *self.head[:1]]))
-            self.marks_above = "".join(lines[: self.skip]).count(self.delimiter)
             is_plain = encoding == "utf-8" and file.newlines in ("\n", "\r\n")
             self.source = Path(name) if is_plain else ("".join(lines) + file.read()).encode()
-        while not header[-1]:
+        if not (filled := [i for i, line in enumerate(lines) if line.strip(",; \t\n")]):
+            raise UsageError(f"{name} is empty")
+        start = next((i for i in filled if not TITLE.fullmatch(lines[i])), filled[0])
+        unquoted = re.sub('"[^"]*"', "", lines[start])
+        self.delimiter = next((mark for mark in "\t;,|" if mark in unquoted), ",")
+        rows = csv.reader(lines[start:], delimiter=self.delimiter, skipinitialspace=True)
+        header = [cell.strip() for cell in next(rows)]
+        self.skip = start + rows.line_num
+        self.marks_above = "".join(lines[: self.skip]).count(self.delimiter)
+        self.head = list(rows)
+        self.width = max(map(len, [header, *self.head[:1]]))
+        while header and not header[-1]:
             header.pop()
+        if not header or _is_data(header):
+            raise UsageError(f"{name}, line {start + 1} is no header; add the columns' names")
         unnamed = "Unnamed: {}" + ".1" * ("Unnamed: 0" in header)  # as pandas calls them
         self.header = [cell or unnamed.format(i) for i, cell in enumerate(header)]
-        numbers = [float(x) for cell in header if POINT.fullmatch(x := cell.replace(",", "."))]
-        order = sorted(set(numbers))  # years ascend, and a spectrum's many columns may descend
-        is_axis = numbers == order or (len(order) > 9 and numbers == order[::-1])
-        if 2 * len(numbers) >= len(header) and not is_axis:
-            raise UsageError(f"{name}, line {start + 1} is no header; add the columns' names")
         if len(set(self.header)) < len(header):
             raise UsageError(f"{name} has two columns {max(self.header, key=self.header.count)!r}")
 
     def read(self, text: Collection[str]) -> tuple[pl.DataFrame, cells.Styles]:
         """Its cells, as floats in the columns that hold plain numbers, and its decimal marks."""
-        seen = {
-            name: {row[k].strip() for row in self.head if k < len(row)}
-            for k, name in enumerate(self.header)
-        }
-        seen = {name: {c for c in each if c.lower() not in GAPS} for name, each in seen.items()}
+        seen = {}
+        for k, name in enumerate(self.header):
+            written = {row[k].strip() for row in self.head if k < len(row)}
+            seen[name] = {cell for cell in written if cell.lower() not in GAPS}
         styles = cells.styles_of(set().union(*seen.values()), self.delimiter)
-        plain = {n for n in seen if any(all(map(style.fullmatch, seen[n])) for style in styles)}
-        plain -= {n for n in plain if n in text or any(map(CODE.fullmatch, seen[n]))}
+        plain = {name for name in seen if name not in text and cells.are_plain(seen[name], styles)}
         if styles == [POINT]:
             with contextlib.suppress(pl.exceptions.ComputeError):  # such as NA among numbers
                 return self._frame(plain), styles
@@ -200,6 +211,15 @@ class _Csv:
     def _open(self, errors: str = "strict") -> TextIO:
         opener = gzip.open if self.name.lower().endswith(".gz") else open
         return opener(self.name, "rt", encoding=self.encoding, errors=errors)
+
+
+def _is_data(header: list[str]) -> bool:
+    """Half numbers, unless those are an axis: years ascend, and a long spectrum may descend."""
+    pointed = (cell.replace(",", ".") for cell in header)
+    numbers = [float(cell) for cell in pointed if POINT.fullmatch(cell)]
+    order = sorted(set(numbers))
+    is_axis = numbers == order or (len(order) > 9 and numbers == order[::-1])
+    return 2 * len(numbers) >= len(header) and not is_axis
 
 
 @contextlib.contextmanager

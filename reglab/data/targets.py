@@ -87,4 +87,6 @@ def _classification(source: Source) -> Classification:
         raise UsageError(
             f"{source.name}: every example in y_train has the label {brief(labels[0])}"
         )
+    if source.words and labels == [0, 1]:
+        return Classification((False, True), source.words)
     return Classification(tuple(labels))

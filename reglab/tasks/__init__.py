@@ -18,7 +18,7 @@ def restore(description: dict) -> Task:
     if "vocabulary" in description:
         return Tokens(description["vocabulary"])
     if "labels" in description:
-        return Classification(tuple(description["labels"]))
+        return Classification(tuple(description["labels"]), tuple(description.get("words", ())))
     return Regression(Scaling(np.array(description["mean"]), np.array(description["std"])))
 
 

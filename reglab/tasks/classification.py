@@ -34,9 +34,10 @@ class Choice(Task):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Classification(Choice):
-    """Output k is the logit of the k-th smallest label."""
+    """Output k is the logit of the k-th smallest label. `words` spell False and True in a CSV."""
 
     labels: tuple[float | str, ...] = dataclasses.field(metadata={"static": True})
+    words: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def __str__(self) -> str:
         return f"classification, {self.outputs} classes"
@@ -46,7 +47,7 @@ class Classification(Choice):
         return len(self.labels)
 
     def describe(self) -> dict[str, list]:
-        return {"labels": list(self.labels)}
+        return {"labels": list(self.labels)} | ({"words": list(self.words)} if self.words else {})
 
     def encode(self, y: np.ndarray) -> Int[np.ndarray, " examples"]:
         y = as_labels(y)
