@@ -22,8 +22,9 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from reglab import data, study
 from reglab.base import compiling, devices, memory, progress
 from reglab.base.devices import AXIS
-from reglab.base.errors import RunError
+from reglab.base.errors import RunError, storage_errors
 from reglab.base.scores import Row
+from reglab.base.text import printable
 from reglab.command import display, scoring
 from reglab.config import configfile
 from reglab.config.settings import Config
@@ -243,6 +244,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (RunError, stopping.Stopped) as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code
+    except storage_errors() as error:
+        print(printable(f"error: {type(error).__name__}: {error}"), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gcsfs.core import GCSFileSystem
+from gcsfs.retry import HttpError
 from runs import LINEAR, finish, rows, run, start_pair, summary_of
 
 import train
@@ -107,7 +109,44 @@ def test_a_study_runs_once(bucket, monkeypatch):
 
 def test_a_bucket_that_is_not_there_is_named(emulator, capsys):
     assert train.main(["small.yaml", LINEAR, "workdir=gs://absent/run"]) == 2
-    assert "gs://absent/run" in capsys.readouterr().err
+    assert "gs://absent/run: its bucket does not exist" in capsys.readouterr().err
+
+
+def test_a_solved_run_recovers_from_a_damaged_checkpoint(bucket):
+    arguments = ["lasso=0.01", "model.0.degree=2", f"workdir={bucket}"]
+    first = run(*arguments, config="teacher")
+    (bucket / f"checkpoints/{first['step']}/record/metadata").write_text("{")
+    assert run(*arguments, config="teacher") == first
+    assert len(list(bucket.glob("damaged-*/*/record"))) == 1
+
+
+@pytest.mark.parametrize("name, message", [("a*", "have *"), ("a#1", "or #"), ("a", "is a file")])
+def test_a_name_that_cannot_be_a_folder_is_refused(bucket, capsys, name, message):
+    (bucket / "a").write_text("mine")
+    assert train.main(["small.yaml", LINEAR, f"workdir={bucket}/{name}"]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "refused, arguments, code",
+    [
+        ("", ["small.yaml", "workdir={}"], 2),
+        ("POST", ["small.yaml", "workdir={}"], 2),
+        ("tfevents", ["small.yaml", LINEAR, "workdir={}"], 1),
+        ("", ["small.yaml", LINEAR, "init_from={}"], 1),
+        ("", ["{}/config.yaml"], 1),
+        ("", ["{}", "--evaluate"], 1),
+    ],
+)
+def test_a_buckets_refusal_is_reported(bucket, monkeypatch, capsys, refused, arguments, code):
+    async def call(*request, original=GCSFileSystem._call, **options):
+        if refused in f"{request}{options}":
+            raise HttpError({"code": 401, "message": "Anonymous caller"})
+        return await original(*request, **options)
+
+    monkeypatch.setattr(GCSFileSystem, "_call", call)
+    assert train.main([argument.replace("{}", str(bucket)) for argument in arguments]) == code
+    assert "Anonymous caller" in capsys.readouterr().err
 
 
 STALLING = """

@@ -1,5 +1,6 @@
 """One holder a folder, on a disk and in a bucket."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -7,11 +8,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import ROOT
-from runs import STARTED
+from runs import LINEAR, STARTED, contents, run
 
-from reglab.run import lease
+import train
+from reglab.run import folders, lease
+from reglab.run.workdir import Workdir
 
 HOLDER = """
 import sys, time
@@ -79,3 +83,79 @@ def test_a_holder_that_was_taken_for_dead_stops():
             path.unlink()
         time.sleep(0.05)
     assert "lost its lease" in holder.stderr.read()
+
+
+def test_a_change_of_the_clock_does_not_make_a_holder_dead(monkeypatch):
+    folder, born = Path("run").resolve(), psutil.Process.create_time
+    holder = start_holder(folder, lease.MACHINE)
+    with lease.hold(own := Path("own").resolve()):
+        files = list(own.iterdir())
+        monkeypatch.setattr(psutil.Process, "create_time", lambda self: born(self) + 3600)
+        assert not can_hold(folder)
+        assert can_hold(own)
+        assert list(own.iterdir()) == files
+    assert holder.poll() is None
+
+
+def test_a_second_hold_is_not_taken_for_one_that_was_never_renewed(folder, monkeypatch):
+    """As when a study's workers all start together, and then all end together."""
+    monkeypatch.setattr(lease, "BEAT", 1000)
+    monkeypatch.setattr(lease, "EXPIRY", 0.01)
+    for _ in range(2):
+        with lease.hold(folder), monkeypatch.context() as patch:
+            patch.setattr(lease, "MACHINE", "elsewhere")
+            with lease.hold(folder) as is_held:
+                assert not is_held
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    "owner, function, override",
+    [
+        (train, "Trainer", "log_every=1"),
+        (train.Trainer, "advance", "log_every=1"),
+        (train.Trainer, "advance", "checkpoint_every=1"),
+        (Workdir, "save", "checkpoint_every=12"),
+    ],
+    ids=["opening the logs", "a row", "a checkpoint", "the summary"],
+)
+def test_a_run_that_slept_and_lost_its_folder_writes_no_more(
+    small, monkeypatch, owner, function, override
+):
+    def slept(*arguments):
+        result = original(*arguments)
+        for path in Path("run").glob(".lease-*"):
+            path.unlink()
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+        before.update(contents())
+        return result
+
+    before, original = {}, getattr(owner, function)
+    monkeypatch.setattr(lease, "BEAT", 1000)  # a timer does not run during sleep
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    monkeypatch.setattr(owner, function, slept)
+    with pytest.raises(SystemExit):
+        run(LINEAR, override)
+    assert contents() == before
+
+
+def test_a_renewal_that_was_held_up_does_not_bring_a_lost_lease_back(monkeypatch):
+    def slowly(mine, write=lease._write):
+        mine.unlink()
+        mine.with_name(".lease-elsewhere-1-1-1").write_text("the new holder's")
+        return write(mine)
+
+    monkeypatch.setattr(lease, "BEAT", 1000)
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with lease.hold(Path("run").resolve()):
+        monkeypatch.setattr(lease, "EXPIRY", 0)
+        lease.confirm()  # late, but alone
+        monkeypatch.setattr(lease, "_write", slowly)
+        with pytest.raises(SystemExit):
+            lease.confirm()
+
+
+def test_a_file_that_only_looks_like_a_lease_is_left_alone(folder):
+    folders.write(stray := folder / ".lease-notes", "mine")
+    assert can_hold(folder)
+    assert stray.exists()

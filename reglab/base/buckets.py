@@ -10,10 +10,13 @@ from typing import Any
 import filelock
 import fsspec
 from etils import epath
+from gcsfs import retry
+from google.auth.exceptions import GoogleAuthError
 
 from reglab.base.errors import UsageError
 from reglab.base.text import printable
 
+ERRORS = retry.HttpError, GoogleAuthError, *retry.RETRIABLE_EXCEPTIONS  # beside OSError
 os.environ.setdefault("EPATH_USE_TF", "0")  # TensorFlow would take the GPU's memory
 # Otherwise a process never sees what another writes to a folder that it has listed.
 fsspec.config.conf.setdefault("gs", {})["use_listings_cache"] = False

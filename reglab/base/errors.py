@@ -1,6 +1,7 @@
 """The failures that the command reports in a sentence, without a traceback."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 from reglab.base.text import printable
@@ -23,6 +24,11 @@ class UsageError(RunError):
 
 class Diverged(RunError):
     """A run whose loss, gradient or parameters stopped being finite."""
+
+
+def storage_errors() -> tuple[type[Exception], ...]:
+    """What a disk raises, and a bucket too once one is in use."""
+    return OSError, *getattr(sys.modules.get("reglab.base.buckets"), "ERRORS", ())
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from reglab.base.digest import json_sha256, sha256
-from reglab.base.errors import RunError, UsageError
+from reglab.base.errors import RunError, UsageError, storage_errors
 from reglab.base.home import is_bucket
-from reglab.run import folders, migration
+from reglab.run import folders, lease, migration
 
 FORMAT = 3
 KEEP = 2
@@ -84,6 +84,7 @@ def save(folder: Path, step: int, trees: dict[str, Any], record: dict[str, Any])
         enable_async_checkpointing=False,
         multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
     )
+    lease.confirm()
     folder.mkdir(exist_ok=True)
     try:
         with ocp.CheckpointManager(folder, options=options) as manager:
@@ -105,7 +106,7 @@ def steps_in(folder: Path) -> list[int]:
         return sorted((int(p.name) for p in whole if p.name.isdecimal()), reverse=True)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    except OSError as error:
+    except storage_errors() as error:
         raise RunError(f"cannot read {folder}: {error}") from error
 
 
@@ -128,7 +129,7 @@ def _damage(path: Path, error: BaseException) -> str:
         error = error.__cause__
     try:
         found, written = _digests(path), folders.read_json(path / LISTING)
-    except OSError as refusal:  # Orbax takes a file that it may not look at for a missing one
+    except storage_errors() as refusal:  # Orbax takes a file that it may not see for a missing one
         error = refusal
     else:
         if changed := [name for name in written if found.get(name) != written[name]]:

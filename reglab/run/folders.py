@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from reglab.base.errors import RunError, UsageError
+from reglab.base.errors import RunError, UsageError, storage_errors
 from reglab.base.home import is_bucket
 from reglab.config.configfile import has_header
 from reglab.run import hosts, lease
@@ -23,13 +23,15 @@ def hold(folder: Path, outwait: Collection[str] = ()) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             is_busy = hosts.is_first() and not stack.enter_context(lease.hold(folder, outwait))
-        except OSError as error:
-            raise UsageError(f"cannot write to workdir {folder}: {error}") from error
+        except storage_errors() as error:
+            is_absent = is_bucket(folder) and isinstance(error, FileNotFoundError)
+            cause = "its bucket does not exist" if is_absent else error
+            raise UsageError(f"cannot write to workdir {folder}: {cause}") from error
         if any(hosts.gather(is_busy)):
             raise Busy(f"workdir {folder} is in use by another run")
         try:
             yield
-        except OSError as error:
+        except storage_errors() as error:
             raise RunError(
                 f"cannot write to {folder}: {error}\nThe same command resumes"
             ) from error
@@ -40,6 +42,7 @@ def write(path: Path, content: str | bytes | dict[str, Any]) -> None:
     if isinstance(content, dict):
         content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
     if hosts.is_first():
+        lease.confirm()
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path if is_bucket(path) else path.with_name(f".{path.name}.partial")
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -58,7 +61,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def check_owner(folder: Path, header: str, outputs: Sequence[str]) -> bool:
     """Whether its config.yaml starts with `header`. If not, it must have none of `outputs`."""
+    if is_bucket(folder) and set("*?[#") & set(str(folder)):  # its clients give these a meaning
+        raise UsageError(f"a workdir in a bucket cannot have *, ?, [ or # in its name: {folder}")
     try:
+        if folder.is_file():
+            raise NotADirectoryError("it is a file")
         # In this order, since another worker may be writing them, and config.yaml comes first.
         taken = [name for name in outputs if (folder / name).exists()]
         is_ours = (marker := folder / "config.yaml").is_file() and has_header(marker, header)

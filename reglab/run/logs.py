@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from reglab.base.home import is_bucket
 from reglab.base.scores import Row
-from reglab.run import folders, hosts
+from reglab.run import folders, hosts, lease
 
 ROWS = "metrics.jsonl"
 
@@ -30,6 +30,8 @@ def open_logs(workdir: Path, step: int) -> Iterator[Logs]:
         return
 
     def write(step: int, row: Row) -> None:
+        if folder == workdir:
+            lease.confirm()
         lines.write(json.dumps({"step": step} | row).encode() + b"\n")
         lines.flush()
         os.fsync(lines.fileno())
@@ -39,6 +41,7 @@ def open_logs(workdir: Path, step: int) -> Iterator[Logs]:
         for path in folder.rglob("*.*") if folder != workdir else ():
             folders.write(workdir / path.relative_to(folder).as_posix(), path.read_bytes())
 
+    lease.confirm()
     with contextlib.ExitStack() as stack:
         folder = workdir
         if is_bucket(workdir):  # it cannot append

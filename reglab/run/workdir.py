@@ -173,7 +173,9 @@ def _check_agreement(workdir: Workdir) -> None:
 
 def _set_aside(folder: Path, damaged: dict[Path, str]) -> None:
     """Moves damaged checkpoints away, with the summary and a copy of the rows that they led to."""
-    (target := folder / f"damaged-{time.time_ns():x}").mkdir()
+    target = folder / f"damaged-{time.time_ns():x}"
+    # First, since a bucket has no folder to move them to until it holds a file.
+    folders.write(target / "causes.json", {path.name: cause for path, cause in damaged.items()})
     for path in folder.glob("metrics.jsonl"):
         folders.write(target / path.name, path.read_bytes())
     for path in [*folder.glob("summary.json"), *damaged]:
