@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -99,6 +100,13 @@ def test_a_signal_to_one_process_stops_both_after_a_slow_save():
 def test_processes_that_disagree_stop_and_do_not_hang(override, message):
     for process in start_pair(LINEAR, second=[override]):
         assert message in finish(process, 2)[1]
+
+
+def test_a_port_that_is_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"hosts.coordinator=127.0.0.1:{taken.getsockname()[1]}"
+        _, errors = finish(start(address, "hosts.count=2", "hosts.index=0"), 2)
+    assert "choose a free port" in errors
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -233,6 +241,14 @@ SLURM_JOIN = {"cluster_detection_method": "slurm", "num_processes": 2, "process_
         (slurm(2, 1) | {"CUDA_VISIBLE_DEVICES": "2,3"}, None, True, None, "1"),
         (slurm(2, 2), {"detect": True}, True, SLURM_JOIN, None),
         (slurm(2, 2), {"count": 1}, False, None, None),
+        (
+            slurm(2, 2),
+            {"bind": "a:1"},
+            False,
+            SLURM_JOIN | {"coordinator_bind_address": "a:1"},
+            None,
+        ),
+        (slurm(2, 2), {"bind": "a:1"}, True, None, None),
         ({}, {"detect": True}, False, {"cluster_detection_method": None}, None),
         (slurm(2, 1) | OMPI, None, False, {"cluster_detection_method": "ompi"}, None),
         (

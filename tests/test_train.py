@@ -241,6 +241,7 @@ def test_spikes_can_be_added_to_a_finished_run_whose_logs_stay_safe():
             "model.1 (dense): the model reaches",
         ),
         ("hosts.index=0", "give coordinator, count and index"),
+        ("hosts={count: 1, bind: '127.0.0.1:99999'}", "written HOST:PORT"),
         ("spikes.block=4", "spikes.block must be"),
         ("data.path=nowhere", "nowhere does not exist"),
     ],

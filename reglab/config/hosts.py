@@ -16,10 +16,11 @@ class HostsConfig(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        is_given = None not in (self.coordinator, self.count, self.index)
-        if not (is_given or self.detect or self.count == 1):
+        missing = (self.coordinator, self.count, self.index).count(None)
+        if missing in (1, 2) and not self.detect and self.count != 1:
             raise ValueError("give coordinator, count and index, or else detect: true")
         for address in filter(None, (self.coordinator, self.bind)):
-            if not address.rpartition(":")[2].isdecimal() or ":" not in address:
+            _, colon, port = address.rpartition(":")
+            if not (colon and port.isdecimal() and 0 < int(port) < 2**16):
                 raise ValueError(f"an address is written HOST:PORT, but got {address!r}")
         return self

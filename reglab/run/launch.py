@@ -1,8 +1,10 @@
 """Finds the other processes of a launch, from the `hosts` section or the launcher's variables."""
 
+import contextlib
 import os
 import re
 import signal
+import socket
 from typing import Any
 
 import jax
@@ -10,37 +12,51 @@ import jax
 from reglab.base.errors import UsageError
 from reglab.config.hosts import HostsConfig
 from reglab.run import stopping
-from reglab.run.hosts import PATIENCE, slow_hosts
+from reglab.run.hosts import slow_hosts
+
+JOINING = 15 * 60  # seconds; a process that fails before it joins cannot tell the others
 
 
 def connect(hosts: HostsConfig | None, *, is_study: bool) -> None:
     """Joins the other processes, if there are any to join. It must precede any JAX computation."""
-    options = _launched()
-    is_alone = hosts.count == 1 if hosts else is_study or not options
-    if is_alone and not _is_tpu_pod():  # whose chips work only as a whole
-        return
-    if hosts and not is_alone:
+    options, hosts = _launched(), hosts or HostsConfig()
+    if hosts.count != 1 and (hosts.count or hosts.detect or (options and not is_study)):
         given = {
             "coordinator_address": hosts.coordinator,
-            "coordinator_bind_address": hosts.bind or hosts.coordinator,
             "num_processes": hosts.count,
             "process_id": hosts.index,
-            "cluster_detection_method": None if hosts.detect else "deactivate",
+            "cluster_detection_method": "deactivate" if hosts.count and not hosts.detect else None,
         }
         options |= {key: value for key, value in given.items() if value is not None}
+    elif not _is_tpu_pod():  # whose chips work only as a whole
+        return
+    options["coordinator_bind_address"] = address = hosts.bind or hosts.coordinator
+    if address and options.get("process_id") == 0:
+        _check_free(address)
     if "JAX_LOCAL_DEVICE_IDS" not in os.environ:
         options["local_device_ids"] = []  # all that are visible; JAX would take only one
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         with slow_hosts(), stopping.handling(signal.SIG_DFL):  # no handler runs during the wait
             jax.distributed.initialize(
-                **options, initialization_timeout=PATIENCE, shutdown_timeout_seconds=30
+                **options, initialization_timeout=JOINING, shutdown_timeout_seconds=30
             )
     except ValueError as error:
         raise UsageError(f"hosts: {error}") from error
     if jax.default_backend() == "gpu":
         # The hosts autotune together, so one that found the program in its cache would hang them.
         jax.config.update("jax_enable_compilation_cache", False)
+
+
+def _check_free(address: str) -> None:
+    """JAX can crash where it cannot listen."""
+    host, _, port = address.rpartition(":")
+    try:
+        with contextlib.suppress(socket.gaierror):  # an IPv6 address is left to it
+            socket.create_server((host, int(port))).close()
+    except OSError as error:
+        way_out = "choose a free port, or set hosts.bind to an address of this machine"
+        raise UsageError(f"hosts: cannot listen: {error}; {way_out}") from error
 
 
 def _launched() -> dict[str, Any]:
