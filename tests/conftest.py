@@ -7,7 +7,6 @@ import uuid
 # Set before JAX starts, here and in the processes that the tests start.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # so that pmap has a batch to split
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
-os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")  # as the command does
 # The tests spend their time compiling, and several train the same model.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")

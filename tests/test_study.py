@@ -173,6 +173,9 @@ def test_lasso_is_scikit_learns_on_the_layers_monomials():
     assert (
         0.999 * summary["bh/fresh_response"] <= summary["bh/sup_lower"] <= summary["bh/sup_upper"]
     )
+    assert run("lasso=0.05", "model.0.audit=4", "model.0.prune=2", config="base.yaml")[
+        "lasso_converged"
+    ]
 
 
 @pytest.mark.parametrize(

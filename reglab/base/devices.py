@@ -1,6 +1,5 @@
 """The axis that splits a batch among the devices."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -40,13 +39,9 @@ def average(tree: Any) -> Any:
     """The mean over the devices, inside the step. Counters take their largest value."""
     if jax.lax.axis_size(AXIS) == 1:  # it would still copy each array
         return tree
-    leaves, structure = jax.tree.flatten(tree)
-    is_real = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves]
-    means = iter(jax.lax.pmean(list(itertools.compress(leaves, is_real)), AXIS))
-    return jax.tree.unflatten(
-        structure,
-        [
-            next(means) if real else jax.lax.pmax(leaf, AXIS)
-            for leaf, real in zip(leaves, is_real, strict=True)
-        ],
-    )
+
+    def reduced(leaf: jax.Array) -> jax.Array:
+        is_real = jnp.issubdtype(leaf.dtype, jnp.inexact)
+        return jax.lax.pmean(leaf, AXIS) if is_real else jax.lax.pmax(leaf, AXIS)
+
+    return jax.tree.map(reduced, tree)

@@ -9,7 +9,7 @@ from reglab.base import compiling, devices
 from reglab.data.source import check_size
 from reglab.models.model import Model, with_block
 from reglab.models.sites import Variables
-from reglab.run import formula, lasso
+from reglab.run import folders, formula, lasso
 from reglab.run.summary import conclude
 from reglab.run.workdir import Workdir
 
@@ -20,7 +20,9 @@ class State(NamedTuple):
 
 def fit(workdir: Workdir) -> dict[str, Any]:
     """Solves for the layer's coefficients, unless they are saved, and returns the summary."""
-    config, model, data, figures = workdir.config, workdir.model, workdir.data, {}
+    config, model, data = workdir.config, workdir.model, workdir.data
+    earlier = folders.read_json(config.workdir / "summary.json")
+    figures = {name: earlier[name] for name in earlier.keys() & {"lasso_converged"}}
     check_size("the training split", 8 * len(data.splits["train"]) * data.example_numbers)
     x, y = data.take(rows := data.splits["train"][np.arange(len(data.splits["train"]))])
     variables = _init(model, jax.random.key(0), x.astype(np.float32))

@@ -126,13 +126,10 @@ def _panels(figure: Figure, count: int, height: float, **options: Any) -> Sequen
 
 
 def _legend(figure: Figure) -> None:
-    """Names each line by its `gid`, since Matplotlib hides a label that starts with `_`."""
+    """Names each line by its `gid`, since Matplotlib would skip a label that starts with `_`."""
     lines = {line.get_gid(): line for panel in figure.axes for line in panel.lines}
     if named := {name: line for name, line in lines.items() if name}:
-        blanks = [" "] * len(named)
-        legend = figure.legend(named.values(), blanks, loc="outside right upper", frameon=False)
-        for text, name in zip(legend.get_texts(), named, strict=True):
-            text.set_text(name)
+        figure.legend(named.values(), named, loc="outside right upper", frameon=False)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:
