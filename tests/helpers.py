@@ -9,12 +9,18 @@ from pathlib import Path
 import chex
 import jax
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
     path.relative_to(ROOT).as_posix().removeprefix("docs/"): path.read_text("utf-8")
     for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
+
+
+def thorough(*values, **options):
+    """A slow case of a parametrised test, which repeats what a quicker one covers."""
+    return pytest.param(*values, marks=pytest.mark.thorough, **options)
 
 
 def snippets(page, language="python"):

@@ -73,6 +73,17 @@ class Counter(nn.Module):
         return x
 
 
+class Plain(nn.Module):
+    """Statistics and dropout, and none of the three layers, so that it compiles quickly."""
+
+    width: int = 4
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(not train, axis_name="devices")(nn.Dense(self.width, name="head")(x))
+        return nn.Dropout(0.2, deterministic=not train)(nn.relu(x))
+
+
 def absolute(outputs, targets):
     return jnp.abs(outputs - targets)
 

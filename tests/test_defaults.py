@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, thorough
 from runs import contents, rows, run, summary_of
 from sklearn import datasets
 
@@ -68,9 +68,7 @@ def test_an_arm_drops_a_penalty_and_keeps_the_layer():
 @pytest.mark.parametrize(
     "overrides", [(), ("model.0.prune=6",), ("lasso=0.01",)], ids=["trained", "pruned", "lasso"]
 )
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.thorough) for s in (1, 2, 3))]
-)
+@pytest.mark.parametrize("seed", [0, *map(thorough, (1, 2, 3))])
 def test_units_and_offsets_change_no_prediction(seed, overrides):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(500, 3))

@@ -2,11 +2,14 @@ import runpy
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, thorough
 
 OPTIONAL = {"frames_nnx": "flax.nnx", "frames_equinox": "equinox"}
 LORENZ = ROOT / "examples/lorenz.py"
-PENALIZED = sorted(set(ROOT.glob("examples/*.py")) - {LORENZ})
+PENALIZED = [
+    path if path.stem.endswith("_jax") else thorough(path)
+    for path in sorted(set(ROOT.glob("examples/*.py")) - {LORENZ})
+]
 
 
 @pytest.mark.parametrize("path", PENALIZED, ids=lambda path: path.stem)

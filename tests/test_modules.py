@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import jax
 import nets
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, images
+from helpers import ROOT, assert_close, images, thorough
 from runs import LINEAR, contents, finish, rows, run, start, summary_of, trainer, variables_of
 
 import train
@@ -35,33 +36,52 @@ def module(name, **keys):
     )
 
 
+def model_of(*overrides, config="small.yaml"):
+    config = train.configfile.load(config, overrides)
+    return config.build_model(train.data.load(config.data, 0))
+
+
 def edit(path, old, new):
     Path(path).write_text(Path(path).read_text().replace(old, new))
 
 
-def test_a_module_trains_resumes_and_opens_from_the_runs_own_copy(capsys, caplog):
-    plan = NET, "optimizer.horizon=20"
-    unbroken = run(*plan, "steps=20", "workdir=unbroken")
-    row = rows("unbroken")[-1]
+@pytest.mark.thorough
+def test_a_modules_sites_are_weighted_and_diagnosed():
+    summary, row = run(NET), rows()[-1]
     weighted = (
         0.5 * row["frames/penalty"] + 0.25 * row["bh/penalty"] + 3e-4 * row["poisson/penalty"]
     )
     assert row["loss"] == pytest.approx(row["task_loss"] + weighted, 1e-6)
-    assert {"test_bh/ratio", "test_frames/gradient_top_energy", "test_poisson/kurtosis"} < set(
-        unbroken
-    )
+    assert {"test_bh/ratio", "test_frames/gradient_top_energy", "test_poisson/kurtosis"} < {
+        *summary
+    }
+
+
+@pytest.mark.parametrize(
+    "model, block, change",
+    [
+        (module("Plain"), "", "head/bias was float32[4], and is now float32[5]"),
+        thorough(NET, "Residual_0:", "head/coeffs was float32[15, 4], and is now float32[15, 5]"),
+    ],
+    ids=["plain", "penalised"],
+)
+def test_a_module_trains_resumes_and_opens_from_the_runs_own_copy(
+    capsys, caplog, model, block, change
+):
+    plan = model, "optimizer.horizon=20"
+    unbroken = run(*plan, "steps=20", "workdir=unbroken")
     run(*plan, "steps=7")
     run(*plan, "steps=20")
     jax.tree.map(np.testing.assert_array_equal, variables_of(), variables_of("unbroken"))
-    assert variables_of()["batch_stats:model.0:Residual_0:BatchNorm_0:mean"].all()
+    assert variables_of()[f"batch_stats:model.0:{block}BatchNorm_0:mean"].all()
 
     edit("net.py", "nn.relu", "nn.gelu")
     assert run(*plan, "steps=20") == summary_of()
-    assert "net.py:Net has changed since step 20" in caplog.text
+    assert re.search(r"net\.py:(Net|Plain) has changed since step 20", caplog.text)
     edit("net.py", "width: int = 4", "width: int = 5")
     before = contents()
     assert train.main(["small.yaml", *plan, "steps=30"]) == 2
-    assert "head/coeffs was float32[15, 4], and is now float32[15, 5]" in capsys.readouterr().err
+    assert change in capsys.readouterr().err
     assert contents() == before
 
     Path("net.py").unlink()
@@ -104,12 +124,19 @@ def test_a_study_stops_if_its_file_is_edited_while_it_runs():
     assert len(list(Path("run").glob("runs/a/*"))) == 1
 
 
-def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
-    subject, workdir = trainer(module("Deep", weights={"stack": 2, "twice/FrameAverage_0#2": None}))
-    assert workdir.model.weights == {
+DEEP = module("Deep", weights={"stack": 2, "twice/FrameAverage_0#2": None})
+
+
+def test_scanned_sites_are_weighted_by_path():
+    assert model_of(DEEP).weights == {
         "model.0/stack/FrameAverage_0": 2,
         "model.0/twice/FrameAverage_0": 0.01,
     }
+
+
+@pytest.mark.thorough
+def test_scanned_sites_keep_their_states():
+    subject, workdir = trainer(DEEP)
     subject.advance(0, 2)
     coherence = subject.state.penalties["model.0/stack/FrameAverage_0"].coherence
     assert len(set(coherence.tolist())) == 3
@@ -119,12 +146,7 @@ def test_scanned_sites_are_weighted_by_path_and_keep_their_states():
 
 def test_jitted_and_partitioned_layers_train_and_models_differ_by_the_sites_that_are_on():
     assert "test_frames/top_energy" in run(module("Odd"))
-    models = []
-    for path in ("stack", "twice"):
-        config = train.configfile.load(
-            "small.yaml", [module("Deep", weights={"frames": None, path: 1})]
-        )
-        models.append(config.build_model(train.data.load(config.data, 0)))
+    models = [model_of(module("Deep", weights={"frames": None, p: 1})) for p in ("stack", "twice")]
     assert models[0] != models[1]
 
 
@@ -233,8 +255,7 @@ def test_dropout_has_a_mask_for_each_example_device_and_step():
 def test_examples_keep_their_shape_until_a_block_needs_a_vector(rng, shape, blocks, shapes):
     x, y = images(rng, 40, shape)
     np.savez("small.npz", x_train=x, y_train=y, x_test=x, y_test=y)
-    config = train.configfile.load("small.yaml", [f"model=[{blocks}, {{type: dense}}]"])
-    stages = config.build_model(train.data.load(config.data, 0)).stages
+    stages = model_of(f"model=[{blocks}, {{type: dense}}]").stages
     assert [stage.taken for stage in stages] == shapes
     expected = np.moveaxis(x, 1, -1) if len(shape) == 3 else x.reshape(40, *shapes[0])
     np.testing.assert_array_equal(stages[0].receive(x.reshape(40, -1)), expected)
@@ -252,8 +273,7 @@ def test_convolutions_learn_outside_the_compiled_loop(rng):
 
 @pytest.mark.parametrize("layer, method", [("frames",) * 2, ("poisson",) * 2, ("polynomial", "bh")])
 def test_the_shipped_cnn_holds_each_layer(layer, method):
-    config = train.configfile.load("cnn", ["data.name=digits", f"model.0.options.layer={layer}"])
-    model = config.build_model(train.data.load(config.data, 0))
+    model = model_of("data.name=digits", f"model.0.options.layer={layer}", config="cnn")
     assert [kind.method for kind in model.sites.values()] == [method]
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import assert_close, assert_finite, assert_matches
+from helpers import assert_close, assert_finite, assert_matches, thorough
 
 import poissonrf
 from poissonrf import devices, sampling
@@ -70,6 +70,7 @@ def kernel_case(name, atoms):
 
 PAIR_KERNELS = [("order", 2), ("rank", 2), ("rank", 3), "full"]
 KERNELS = [*PAIR_KERNELS, ("order", 1), ("order", 3), ("order", 4)]
+LARGER = [("rank", 3), ("order", 4)]  # they take the paths of the sizes below them
 
 
 @pytest.fixture(params=["CPU", "ACCELERATOR"])
@@ -81,7 +82,8 @@ def either_device(request, monkeypatch):
 @pytest.mark.parametrize(
     "name, tuning",
     [
-        *((name, devices.ACCELERATOR) for name in KERNELS),
+        *((name, devices.ACCELERATOR) for name in KERNELS if name not in LARGER),
+        *(thorough(name, devices.ACCELERATOR) for name in LARGER),
         (("order", 2), devices.CPU),
         (("rank", 2), devices.CPU._replace(held=70)),  # in chunks
     ],
@@ -107,7 +109,7 @@ def test_features_and_differences_match_enumeration(rng, monkeypatch, name, tuni
     assert [y.shape for y in jax.eval_shape(fast, np.ones(shape))] == [(7,), (7, 3), ()]
 
 
-@pytest.mark.parametrize("name", KERNELS, ids=str)
+@pytest.mark.parametrize("name", [thorough(k) if k in LARGER else k for k in KERNELS], ids=str)
 def test_variance_and_expected_energy_match_quadrature(rng, name):
     rates = np.array([0.02, 0.05, 0.1, 0.2, 0.07])
     counts = np.array([c for c in itertools.product(range(11), repeat=5) if sum(c) < 13])
@@ -252,7 +254,7 @@ def test_an_accelerator_neither_branches_nor_scatters_and_keeps_bfloat16(monkeyp
 
 
 @pytest.mark.parametrize(
-    "rate, excess", [(1e-4, 0), (1e-4, 300), (0.002, 0), (0.03, 300), (1.0, 300)]
+    "rate, excess", [(1e-4, 0), (1e-4, 300), thorough(0.002, 0), thorough(0.03, 300), (1.0, 300)]
 )
 def test_float32_survives_a_dominant_coefficient_and_rare_jumps(rng, rate, excess, either_device):
     rates = rate * rng.uniform(1, 1 + excess / 30, 32)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, thorough
 from runs import LINEAR, finish, free_port, rows, run, start, summary_of, variables_of
 
 from reglab import data
@@ -28,8 +28,10 @@ def load(**keys):
     return data.load(data.DataConfig(path="set", sample=30, **keys), 0)
 
 
-def test_streamed_and_resident_runs_agree():
-    streamed, _ = (run(*SAMPLED, f"data.stream={s}", f"workdir={s}") for s in ("true", "false"))
+@pytest.mark.parametrize("model", [[LINEAR], thorough([])], ids=["linear", "penalised"])
+def test_streamed_and_resident_runs_agree(model):
+    streamed = run(*SAMPLED, *model, "data.stream=true", "workdir=true")
+    run(*SAMPLED, *model, "data.stream=false", "workdir=false")
     assert_close(variables_of("true"), variables_of("false"), 1e-5)
     assert streamed["test_loss"] == pytest.approx(summary_of("false")["test_loss"], 1e-5)
 

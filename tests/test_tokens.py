@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import thorough
 from runs import run
 
 import train
@@ -58,13 +59,7 @@ def test_bad_ids_are_refused(ids, keys, message):
         load("ids.npy", task="tokens", **keys).take(np.arange(50))
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        "null",
-        *(pytest.param(n, marks=pytest.mark.thorough) for n in ("frames", "poisson", "polynomial")),
-    ],
-)
+@pytest.mark.parametrize("layer", ["null", *map(thorough, ("frames", "poisson", "polynomial"))])
 def test_the_transformer_learns_from_earlier_tokens_alone(layer, capsys):
     Path("t.txt").write_text("abacad" * 100)  # what follows an a depends on what came before it
     settings = "data.path=t.txt", f"model.1.options.layer={layer}", *TINY, "steps=200"
@@ -78,10 +73,14 @@ def test_the_transformer_learns_from_earlier_tokens_alone(layer, capsys):
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(summary["test_loss"], 1e-3)
 
 
-def test_blocks_act_on_each_position():
+METHODS = "{type: poisson, features: 4}, {type: frames, rank: 2}, "
+
+
+@pytest.mark.parametrize("first", ["", thorough(METHODS)], ids=["polynomial", "all"])
+def test_blocks_act_on_each_position(first):
     np.save("ids.npy", np.arange(400) % 5)
-    blocks = "{type: frames, rank: 2}, {type: dense, features: 3}, {type: polynomial, degree: 2}"
-    model = f"model=[{{type: embed, features: 8}}, {{type: poisson, features: 4}}, {blocks}]"
+    blocks = first + "{type: dense, features: 3}, {type: polynomial, degree: 2}"
+    model = f"model=[{{type: embed, features: 8}}, {blocks}]"
     settings = "data.path=ids.npy", "data.context=8", "steps=2", "workdir=run", model
     run(*settings, "keep_best=null", config="transformer")
     ids = np.array([[0, 1, 2, 3, 4, 0, 1, 2]])
