@@ -2,6 +2,7 @@ import atexit
 import os
 import shutil
 import tempfile
+import time
 import uuid
 
 # Set before JAX starts, here and in the processes that the tests start.
@@ -55,13 +56,19 @@ def small(scratch_folders):
 @pytest.fixture(scope="session")
 def emulator():
     from fsspec.asyn import AsyncFileSystem
-    from gcp_storage_emulator.server import create_server
+    from gcp_storage_emulator.server import Response, create_server
+
+    def with_generation(response, *arguments, write=Response.write_file, **keywords):
+        response["x-goog-generation"] = str(time.time_ns())
+        write(response, *arguments, **keywords)
 
     port = runs.free_port()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("http.server.HTTPServer.request_queue_size", 1000)  # clients come in bursts
         # It lacks the call that moves an object, and the client would retry for a minute.
         patch.setattr("gcsfs.core.GCSFileSystem._mv_file", AsyncFileSystem._mv_file)
+        # It lacks this header too, without which TensorStore cannot update what it has read.
+        patch.setattr(Response, "write_file", with_generation)
         for name in ("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"):
             patch.setenv(name, f"http://127.0.0.1:{port}")
         with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorstore
 from gcsfs.core import GCSFileSystem
 from gcsfs.retry import HttpError
 from runs import LINEAR, finish, rows, run, start_pair, summary_of
@@ -105,6 +106,19 @@ def test_a_study_runs_once(bucket, monkeypatch):
     assert (bucket / "figures/metrics.png").read_bytes().startswith(b"\x89PNG")
     (bucket / "fingerprint.json").unlink()
     assert train.main(arguments) == 2
+
+
+def test_a_config_finds_a_local_base_and_one_beside_it(bucket):
+    (bucket / "a.yaml").write_text(f"base: {Path('small.yaml').resolve()}")
+    (bucket / "b.yaml").write_text("base: a.yaml")
+    assert configfile.load(f"{bucket}/b.yaml").steps == 12
+
+
+def test_the_emulator_takes_a_save_that_commits_twice(bucket):
+    """As Orbax's do on a busy machine."""
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": f"{bucket}/"}).result()
+    store["a"], store["b"] = b"1", b"2"
+    assert (store["a"], store["b"]) == (b"1", b"2")
 
 
 def test_a_bucket_that_is_not_there_is_named(emulator, capsys):

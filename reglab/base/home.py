@@ -27,7 +27,7 @@ def shipped_configs() -> dict[str, Path]:
 
 def find_config(name: str, folder: Path = Path()) -> Path:
     """The file `name` in `folder`, or else the shipped config of that name."""
-    path = user_path(name) if is_bucket(name) else folder / local_path(name)
+    path = user_path(name) if is_bucket(name) else inside(folder, name)
     with contextlib.suppress(OSError):  # a name that is too long
         if path.is_file():
             return path
@@ -48,6 +48,11 @@ def local_path(name: str | Path) -> Path:
         )
     # Unlike Path.expanduser, this leaves a name such as `~backup` alone, and does not raise.
     return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def inside(folder: Path, name: str) -> Path:
+    """An absolute `name` stays as it is, which a bucket's own `/` does not see to."""
+    return path if (path := local_path(name)).is_absolute() else folder / path
 
 
 def is_bucket(path: object) -> bool:
