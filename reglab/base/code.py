@@ -94,10 +94,9 @@ def blaming(what: str) -> Iterator[None]:
             if Path(frame.filename) in files
             or (Path(frame.filename).parent in folders and "train.py" not in frame.filename)
         ]
-        place = (
-            f" ({error.filename}, line {error.lineno})" if isinstance(error, SyntaxError) else ""
-        )
-        cause = f"{type(error).__name__}: {getattr(error, 'msg', error)}{place}"
+        cause = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
+        if isinstance(error, SyntaxError):
+            cause += f" ({error.filename}, line {error.lineno})"
         raise UsageError(f"{what}: {cause}{''.join(lines[-1:])}") from error
 
 

@@ -30,9 +30,8 @@ def sum_over_processes(values: np.ndarray) -> np.ndarray:
     """Of float64 numbers, which travel as their bits. Every process must call it."""
     if jax.process_count() == 1:
         return values
-    return (
-        np.array(multihost_utils.process_allgather(values.view(np.uint32))).view(np.float64).sum(0)
-    )
+    bits = multihost_utils.process_allgather(values.view(np.uint32))
+    return np.array(bits).view(np.float64).sum(0)
 
 
 def average(tree: Any) -> Any:

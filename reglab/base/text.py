@@ -27,12 +27,10 @@ def warn(text: str) -> None:
 @contextlib.contextmanager
 def warning_once() -> Iterator[None]:
     """Inside this, a warning is not repeated."""
-    seen: set[str] = set()
+    first: dict[str, logging.LogRecord] = {}
 
     def is_new(record: logging.LogRecord) -> bool:
-        was_seen = record.getMessage() in seen
-        seen.add(record.getMessage())
-        return not was_seen
+        return first.setdefault(record.getMessage(), record) is record
 
     LOGGER.addFilter(is_new)
     try:

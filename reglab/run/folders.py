@@ -32,9 +32,8 @@ def hold(folder: Path, outwait: Collection[str] = ()) -> Iterator[None]:
         try:
             yield
         except storage_errors() as error:
-            raise RunError(
-                f"cannot write to {folder}: {error}\nThe same command resumes"
-            ) from error
+            message = f"cannot write to {folder}: {error}\nThe same command resumes"
+            raise RunError(message) from error
 
 
 def write(path: Path, content: str | bytes | dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
 """The processes of a run, and their devices. Each process holds a whole copy of the state."""
 
 import contextlib
-import hashlib
 import os
 import sys
 import threading
+import zlib
 from collections.abc import Iterator
 
 import jax
@@ -41,8 +41,8 @@ def gather(number: int) -> list[int]:
     return multihost_utils.process_allgather(np.int32(number)).tolist()
 
 
-def all_equal(text: str) -> bool:
-    return len(set(gather(int.from_bytes(hashlib.sha256(text.encode()).digest()[:3])))) == 1
+def all_equal(value: object) -> bool:
+    return len(set(gather(zlib.crc32(repr(value).encode()) // 2))) == 1
 
 
 @contextlib.contextmanager

@@ -163,11 +163,10 @@ def _check_agreement(workdir: Workdir) -> None:
     config = workdir.config
     if jax.process_count() > 1 and not folders.is_shared(config.workdir):
         raise UsageError(f"workdir {config.workdir} must be on a disk that every host shares")
-    pace = config.log_every, config.eval_every, config.checkpoint_every, config.steps_per_call
-    settings = resuming.outcome_settings(config), config.seed, pace
-    if not hosts.all_equal(f"{settings}{workdir.data.sha256}"):
+    settings = resuming.outcome_settings(config), config.seed, config.intervals
+    if not hosts.all_equal([settings, workdir.data.sha256]):
         raise UsageError("the processes were given different settings, code or data")
-    if len(set(hosts.gather(workdir.step))) > 1:
+    if not hosts.all_equal(workdir.step):
         raise UsageError(f"the processes see different checkpoints in {config.workdir}; try again")
 
 

@@ -93,9 +93,8 @@ def _tuning(plan: Plan, results: Results) -> dict[str, Curves]:
     for result in results.values():
         if len(scores := result.grid(plan.study.select)[:, : len(plan.tuning_seeds)]) > 1:
             curve = [str(place + 1) for place in range(len(scores))], scores
-            panels.setdefault(f"{plan.study.select} {result.entry.point}", {})[result.entry.arm] = (
-                curve
-            )
+            title = f"{plan.study.select} {result.entry.point}"
+            panels.setdefault(title, {})[result.entry.arm] = curve
     return panels
 
 

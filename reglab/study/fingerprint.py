@@ -20,9 +20,7 @@ LEFT_OUT = ("reglab/study/", "reglab/command/", "reglab/inference.py", "reglab/t
 def current() -> dict[str, str]:
     """The digest of each source file that a trial runs, and the version of each library."""
     root = Path(__file__).parents[2]
-    paths = (
-        path for package in home.PACKAGES for path in sorted((root / package).rglob("[!.]*.py"))
-    )
+    paths = (path for name in home.PACKAGES for path in sorted((root / name).rglob("[!.]*.py")))
     sources = {path.relative_to(root).as_posix(): path for path in paths}
     sources = {name: path for name, path in sources.items() if not name.startswith(LEFT_OUT)}
     sources["train.py"] = home.HOME / "train.py"

@@ -135,9 +135,8 @@ def _record(plan: Plan, results: Results, judgements: list[Judgement]) -> dict[s
         return [x if np.isfinite(x) else None for x in finding.interval or ()]
 
     # In a sweep, an arm's own name stands for it at the first point.
-    results = {r.entry.arm: r for r in results.values() if r.entry.point == plan.points[0]} | dict(
-        results
-    )
+    bare = {r.entry.arm: r for r in results.values() if r.entry.point == plan.points[0]}
+    results = {**bare, **results}
     return {
         "seeds": plan.seeds,
         "arms": {name: columns(result) for name, result in results.items()},

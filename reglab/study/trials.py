@@ -109,9 +109,7 @@ class Trials:
 def program(config: Config) -> str:
     """The same for configs that share their compilations."""
     settings = outcome_settings(config).items()
-    return json_sha256(
-        {key: v is None if NOT_COMPILED.fullmatch(key) else v for key, v in settings}
-    )
+    return json_sha256({k: v is None if NOT_COMPILED.fullmatch(k) else v for k, v in settings})
 
 
 def _unpruned(metrics: Row) -> Row:

@@ -26,14 +26,12 @@ class Finding(NamedTuple):
         comparison: what was asked.
         verdict: the answer.
         interval: the arm less its control, or over it if there is a factor, and its 95% limits.
-        seeds: how many pairs that is from.
-        remark: why any were left out.
+        remark: why any seeds were left out.
     """
 
     comparison: Comparison
     verdict: Verdict
     interval: tuple[float, float, float] | None
-    seeds: int
     remark: str
 
 
@@ -66,15 +64,12 @@ def compare(comparison: Comparison, arm: Seeds, control: Seeds) -> Finding:
     """Met if the whole interval is on the side asked for, and not met if none of it is."""
     if comparison.factor:
         if (arm <= 0).any() or (control <= 0).any():
-            return Finding(comparison, "inconclusive", None, 0, "a ratio needs positive values")
+            return Finding(comparison, "inconclusive", None, "a ratio needs positive values")
         arm, control = np.log(arm), np.log(control)
     paired = np.isfinite(arm) & np.isfinite(control)
-    seeds, missing = int(paired.sum()), int((~paired).sum())
-    remark = f"{missing} of the seeds gave no pair" if missing else ""
-    if seeds < LEAST_SEEDS:
-        return Finding(
-            comparison, "inconclusive", None, seeds, remark or f"needs {LEAST_SEEDS} seeds"
-        )
+    remark = "" if paired.all() else f"{(~paired).sum()} of the seeds gave no pair"
+    if paired.sum() < LEAST_SEEDS:
+        return Finding(comparison, "inconclusive", None, remark or f"needs {LEAST_SEEDS} seeds")
 
     sign = 1 if comparison.below is not None else -1  # so that lower is better
     estimate = _worst_interval if comparison.worst else _mean_interval
@@ -83,7 +78,7 @@ def compare(comparison: Comparison, arm: Seeds, control: Seeds) -> Finding:
     verdict: Verdict = "met" if high < needed else "not met" if low >= needed else "inconclusive"
     limits = sign * np.array([middle, low, high] if sign > 0 else [middle, high, low])
     middle, low, high = (np.exp(limits) if comparison.factor else limits).tolist()
-    return Finding(comparison, verdict, (middle, low, high), seeds, remark)
+    return Finding(comparison, verdict, (middle, low, high), remark)
 
 
 def _find(comparison: Comparison, point: str, results: Results) -> Finding:
@@ -99,9 +94,8 @@ def _find(comparison: Comparison, point: str, results: Results) -> Finding:
 
     # A diverged run loses its pair, so leaving it out must never favour its side.
     if metric != "diverged" and (count := int(arm.values("diverged").sum())):
-        return finding._replace(
-            verdict="not met", remark=f"the arm diverged on {count} of the seeds"
-        )
+        remark = f"the arm diverged on {count} of the seeds"
+        return finding._replace(verdict="not met", remark=remark)
     if metric != "diverged" and control and (count := int(control.values("diverged").sum())):
         verdict: Verdict = "met" if finding.verdict == "met" else "inconclusive"
         remark = f"the control diverged on {count} of the seeds"
