@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from reglab.data.dataset import Batch, Dataset
-from reglab.data.lazy import THREADS
 
 CALL_BYTES = 2**25  # of streamed examples in one call of the devices
 AHEAD_BYTES, AHEAD_BATCHES = 2**27, 200  # read before they are needed
+READERS = 8  # threads, on any number of cores, since they mostly wait for the disk
 
 
 class Resident:
@@ -82,7 +82,7 @@ def read_ahead(
     import grain  # slow to import
 
     buffer = int(np.clip(AHEAD_BYTES // _bytes_of(dataset, batch_size), 2, AHEAD_BATCHES))
-    options = grain.ReadOptions(min(THREADS // 2 or 1, buffer), buffer)
+    options = grain.ReadOptions(min(READERS, buffer), buffer)
     batches = grain.MapDataset.source(items).map(read).to_iter_dataset(options)
     with contextlib.closing(iter(batches)) as iterator:
         yield from iterator
