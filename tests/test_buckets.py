@@ -191,3 +191,9 @@ def test_two_processes_are_killed_and_resume_bit_for_bit(bucket, capsys):
     assert rows(bucket) == rows()
     x = np.load("small.npz")["x_test"]
     np.testing.assert_array_equal(load_run(bucket).predict(x), load_run("run").predict(x))
+
+
+def test_a_config_in_a_bucket_may_name_local_code(bucket):
+    source = f"{Path('loss.py').resolve()}:loss"
+    (bucket / "c.yaml").write_text(f"base: mlp\nloss: {source}\n")
+    assert configfile.load(str(bucket / "c.yaml")).loss == source

@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.scanner import ScannerError
 
 from reglab.base.errors import UsageError
-from reglab.base.home import local_copy, local_path
+from reglab.base.home import inside, local_copy
 from reglab.base.schema import GROUPED
 from reglab.base.text import brief
 
@@ -143,7 +143,7 @@ class _Reader:
     def text(self, key: str, text: str) -> str:
         file, _, name = text.rpartition(":")
         if CODE.fullmatch(key) and file.endswith(".py"):
-            path = self.folder / local_path(file)
+            path = inside(self.folder, file)
             folder = local_copy(path.parent / "**/*.py").parents[1]  # of a bucket, only the code
             return f"{(folder / path.name).resolve()}:{name}"
         return text

@@ -14,8 +14,7 @@ from reglab.base.digest import json_sha256
 from reglab.base.home import cache_folder
 from reglab.base.progress import tracked
 
-THREADS = min(os.cpu_count() or 1, 16)
-POOL = ThreadPoolExecutor(THREADS)
+POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
 
 
 @dataclasses.dataclass(frozen=True)
