@@ -163,9 +163,10 @@ class _Csv:
             self._check_rows()
         if not floats:
             frame = frame.select(pl.all().str.strip_chars().replace("", None))
-        if all(series.has_nulls() for series in frame if series.name in floats):
+        has_no_number = pl.all_horizontal(pl.lit(True), pl.col(pl.Float64).is_null())
+        if frame.select(has_no_number.any()).item():
             is_blank = pl.col(pl.String).str.strip_chars().fill_null("") == ""
-            is_empty = frame.select(pl.all_horizontal(pl.col(pl.Float64).is_null(), is_blank))[:, 0]
+            is_empty = frame.select(pl.all_horizontal(has_no_number, is_blank))[:, 0]
             frame = frame.remove(is_empty)
             if not is_empty.is_sorted():
                 warn(f"{self.name}: its {is_empty.sum():,} empty rows are skipped, and not counted")
@@ -177,12 +178,19 @@ class _Csv:
             return True
         if not frame[self.header[-1]].has_nulls():
             return False
-        content = self.source if isinstance(self.source, bytes) else self.source.read_bytes()
-        quoted = frame.select(
-            pl.col(pl.String).str.count_matches(self.delimiter, literal=True).sum()
+        source = self.source
+        content = (
+            np.memmap(source, mode="r") if isinstance(source, Path) else np.frombuffer(source, "u1")
         )
-        marks = content.count(self.delimiter.encode()) - self.marks_above - quoted.to_numpy().sum()
-        return marks != len(frame) * (self.width - 1)
+        parts = np.array_split(content, 1 + len(content) // 2**20)  # each stays in the cache
+        marks, quotes = (
+            sum(np.count_nonzero(part == ord(mark)) for part in parts)
+            for mark in (self.delimiter, '"')
+        )
+        if quotes:
+            inside = pl.col(pl.String).str.count_matches(self.delimiter, literal=True)
+            marks -= frame.select(inside.sum()).to_numpy().sum()
+        return marks - self.marks_above != len(frame) * (self.width - 1)
 
     def _check_rows(self) -> None:
         """Names the first line at fault, which Polars does not."""
