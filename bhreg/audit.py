@@ -97,6 +97,9 @@ def _highest(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds
     ascend = functools.partial(_ascend, block_matrices(coeffs[:, None], basis), basis)
     together = max(basis.n // (2 * basis.support), 1)  # so few that they seldom share a term
 
+    def draw(key: PRNGKeyArray, count: int) -> Array:
+        return random_angles(key, count, basis).astype(coeffs.real.dtype)
+
     def one_round(angles: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         order_key, mask_key, angle_key = jax.random.split(key, 3)
         order = jax.random.permutation(order_key, basis.n)
@@ -104,13 +107,11 @@ def _highest(coeffs: Array, key: PRNGKeyArray, basis: Basis, starts: int, rounds
         angles, heights = jax.lax.scan(ascend, angles, visits)
         kept = angles[jax.lax.top_k(heights[-1], starts - starts // 2)[1]] % (2 * np.pi)
         shake = jax.random.bernoulli(mask_key, SHAKEN, kept.shape)
-        shaken = jnp.where(shake, random_angles(angle_key, len(kept), basis), kept)
-        shaken = shaken.astype(kept.dtype)
+        shaken = jnp.where(shake, draw(angle_key, len(kept)), kept)
         return jnp.concatenate([kept, shaken])[:starts], heights.max()
 
     keys = jax.random.split(key, rounds + 1)
-    angles = random_angles(keys[0], starts, basis).astype(coeffs.real.dtype)
-    angles = angles.at[0].set(0)  # the peak, if no sign is negative
+    angles = draw(keys[0], starts).at[0].set(0)  # the peak, if no sign is negative
     angles += jnp.zeros_like(coeffs[0].real)  # to vary as the coefficients do under `shard_map`
     return jax.lax.scan(one_round, angles, keys[1:])[1].max()
 

@@ -68,7 +68,7 @@ def _top_weights(squares: Array, b: int) -> Array:
     """1 on the b largest of these numbers in [0, 1], and 0 elsewhere. Ties share what is left.
 
     They sort as their bits do, so counting finds the b-th largest bit by bit. Unlike `lax.top_k`,
-    that takes no longer for a larger b.
+    its time does not grow with b.
     """
     bits = jax.lax.bitcast_convert_type(squares.astype(jnp.float32), jnp.int32)
     padded = jnp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % SLICES)])

@@ -76,12 +76,12 @@ def split(source: Source, config: DataConfig, task: Task | None, seed: int) -> d
             positions = rng.permutation(len(rest))[:held]
         splits[name] = rest[np.sort(positions)]
         rest = Rest(rest.count, np.union1d(rest.held, splits[name]))
-    if classes is not None and len(lost := np.setdiff1d(classes, classes[rest.listed()])):
+    train: Any = rest if is_many else rest.listed()
+    if classes is not None and len(lost := np.setdiff1d(classes, classes[train])):
         names = brief([task.labels[k] for k in lost])  # type: ignore[union-attr]
         warn(
             f"every example of {names} is held out, so the model cannot learn that; see data.split"
         )
-    train = rest if is_many else rest.listed()
     return {"train": train, "validation": splits["validation"], "test": splits["test"]}
 
 
